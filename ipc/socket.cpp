@@ -56,6 +56,8 @@ Error silent(Duration timeout) {
 
 }  // namespace
 
+bool was_cut_off(const Error& failure) { return failure.message == closed().message; }
+
 std::string socket_path_from_environment() {
   const char* path = std::getenv("VRAMPOOL_SOCKET");
   return path != nullptr && *path != '\0' ? path : default_socket_path;

@@ -55,4 +55,7 @@ class Socket {
   UniqueFd fd_;
 };
 
+// Whether the peer closed the connection and gave no reason, as a daemon does that is ending.
+bool was_cut_off(const Error& failure);
+
 }  // namespace vrampool
