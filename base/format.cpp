@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "base/quantity.hpp"
+
 namespace vrampool {
 
 std::string detail::vformat(fmt::string_view pattern, fmt::format_args arguments) {
@@ -20,6 +22,7 @@ std::string to_text(Bytes size) {
 }
 
 std::string to_text(Duration duration) {
+  if (duration >= forever) return "forever";
   const double seconds = to_seconds(duration);
   if (seconds > 0 && seconds < 0.9995) return fmt::format("{:.3g} ms", seconds * 1000);
   if (seconds < 120) return fmt::format("{:.3g} s", seconds);

@@ -1,6 +1,7 @@
 #include "base/quantity.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <initializer_list>
@@ -15,14 +16,25 @@ struct Quantity {
   std::string unit;
 };
 
+constexpr size_t max_quantity_bytes = 64;
+constexpr std::string_view number_characters = "0123456789.";
+
+// Takes the number that `rest` begins with.
+std::optional<double> take_number(std::string_view& rest) {
+  const size_t digits = std::min(rest.find_first_not_of(number_characters), rest.size());
+  double value = 0;
+  const auto [end, failure] = std::from_chars(rest.data(), rest.data() + digits, value);
+  if (failure != std::errc{} || end != rest.data() + digits) return std::nullopt;
+  rest.remove_prefix(digits);
+  return value;
+}
+
 std::optional<Quantity> split_quantity(std::string_view input) {
   input = trim(input);
-  if (input.size() > 64) return std::nullopt;
-  const size_t digits = std::min(input.find_first_not_of("0123456789."), input.size());
-  double value = 0;
-  const auto [end, failure] = std::from_chars(input.data(), input.data() + digits, value);
-  if (failure != std::errc{} || end != input.data() + digits) return std::nullopt;
-  return Quantity{value, lowercase(trim(input.substr(digits)))};
+  if (input.size() > max_quantity_bytes) return std::nullopt;
+  const auto value = take_number(input);
+  if (!value) return std::nullopt;
+  return Quantity{*value, lowercase(trim(input))};
 }
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
@@ -41,10 +53,11 @@ std::optional<double> bytes_per(std::string_view unit) {
 std::optional<double> seconds_per(std::string_view unit) {
   if (unit == "us") return 1e-6;
   if (unit == "ms") return 1e-3;
-  if (is_one_of(unit, {"", "s", "sec", "secs", "second", "seconds"})) return 1;
+  if (is_one_of(unit, {"s", "sec", "secs", "second", "seconds"})) return 1;
   if (is_one_of(unit, {"m", "min", "mins", "minute", "minutes"})) return 60;
-  if (is_one_of(unit, {"h", "hr", "hour", "hours"})) return 3600;
+  if (is_one_of(unit, {"h", "hr", "hrs", "hour", "hours"})) return 3600;
   if (is_one_of(unit, {"d", "day", "days"})) return 86400;
+  if (is_one_of(unit, {"w", "week", "weeks"})) return 7 * 86400;
   return std::nullopt;
 }
 
@@ -52,6 +65,66 @@ Error unreadable(std::string_view input, std::string_view what, std::string_view
   const bool comma = input.find(',') != std::string_view::npos;
   return error(Status::invalid_argument, "{} is not {}{}. Write it like {}.", quote(input), what,
                comma ? ": a comma could mark decimals or thousands" : "", examples);
+}
+
+Error not_a_duration(std::string_view input) {
+  return unreadable(input, "a duration", "250ms, 30s, 5min, 1h30m or 01:30:00");
+}
+
+// Slurm's H:M:S, D-H, D-H:M and D-H:M:S.
+Result<double> clock_seconds(std::string_view input, std::string_view rest) {
+  constexpr std::array<double, 4> units{86400, 3600, 60, 1};
+  const bool has_days = rest.find('-') != std::string_view::npos;
+  double seconds = 0;
+  size_t field = has_days ? 0 : 1;
+  for (;; ++field) {
+    const bool is_last = field + 1 == units.size();
+    const auto value = take_number(rest);
+    if (!value || (!is_last && *value != std::floor(*value))) return not_a_duration(input);
+    seconds += *value * units.at(field);
+    if (rest.empty()) break;
+    if (is_last || rest.front() != (field == 0 ? '-' : ':')) return not_a_duration(input);
+    rest.remove_prefix(1);
+  }
+  if (has_days || field + 1 == units.size()) return seconds;
+  return error(Status::invalid_argument,
+               "{0} could be hours and minutes, or minutes and seconds as in Slurm. Write {1}:00 "
+               "for the first, or 0:{1} for the second.",
+               quote(input), trim(input));
+}
+
+// Terms with falling units, as in "1h30m". The last may be a clock's, as in Python's
+// "1 day, 2:00:00".
+Result<double> seconds_in(std::string_view input) {
+  const std::string lower = lowercase(trim(input));
+  if (lower.empty() || lower.size() > max_quantity_bytes) return not_a_duration(input);
+  double seconds = 0;
+  std::optional<double> last_unit;
+  for (std::string_view rest = lower; !rest.empty(); rest = trim(rest)) {
+    if (last_unit && rest.starts_with(", ")) rest = trim(rest.substr(1));
+    const std::string_view term = rest;
+    const auto value = take_number(rest);
+    if (!value) return not_a_duration(input);
+    if (rest.starts_with(':') || rest.starts_with('-')) {
+      if (!last_unit) return clock_seconds(input, term);
+      const auto clock = clock_seconds(input, term);
+      if (!clock || *clock >= *last_unit) return not_a_duration(input);
+      return seconds + *clock;
+    }
+    if (rest.empty() && !last_unit) return *value;
+    if (rest.empty()) {
+      return error(Status::invalid_argument,
+                   "{} ends in a number with no unit. Give each its own, as in 1h30m.",
+                   quote(input));
+    }
+    const size_t letters = std::min(rest.find_first_of("0123456789,"), rest.size());
+    const auto unit = seconds_per(trim(rest.substr(0, letters)));
+    if (!unit || (last_unit && *unit >= *last_unit)) return not_a_duration(input);
+    rest.remove_prefix(letters);
+    seconds += *value * *unit;
+    last_unit = unit;
+  }
+  return seconds;
 }
 
 }  // namespace
@@ -83,16 +156,39 @@ Result<Amount> parse_amount(std::string_view input) {
   return Amount{.bytes = bytes};
 }
 
-Result<Duration> parse_duration(std::string_view input) {
+Result<> check_unit(std::string_view input) {
   const auto quantity = split_quantity(input);
-  const auto unit = quantity ? seconds_per(quantity->unit) : std::nullopt;
-  if (!unit) return unreadable(input, "a duration", "250ms, 30s, 5min or 2h");
-  const std::chrono::duration<double> seconds{quantity->value * *unit};
+  if (!quantity || !quantity->unit.empty()) return {};
+  const double value = quantity->value;
+  if (value == 0 || value >= static_cast<double>((1_MiB).count())) return {};
+  const std::string_view number = trim(input);
+  return error(
+      Status::invalid_argument,
+      "{} has no unit, so it would be {} bytes, which is too little to be meant. Write {}.",
+      quote(input), number,
+      value < 1      ? text("{}g for GiB, or {:g}% for a share", number, value * 100)
+      : value < 1024 ? text("{0}g for GiB, or {0}m for MiB", number)
+                     : text("{}m for MiB", number));
+}
+
+Result<Duration> parse_duration(std::string_view input) {
+  TRY_VALUE(count, seconds_in(input));
+  const std::chrono::duration<double> seconds{count};
   if (seconds > 24h * 365) {
     return error(Status::invalid_argument, "{} is above the longest duration, 365 days.",
                  quote(input));
   }
   return std::chrono::round<Duration>(seconds);
+}
+
+Result<Duration> parse_time_limit(std::string_view input) {
+  // Slurm's words, and Python's and TOML's. "never" and "none" could as well mean no wait at all.
+  if (is_one_of(lowercase(trim(input)), {"forever", "unlimited", "infinite", "infinity", "inf"})) {
+    return forever;
+  }
+  auto duration = parse_duration(input);
+  if (duration) return duration;
+  return error(duration.status(), "{} For no end, write forever.", duration.error().message);
 }
 
 Result<int64_t> parse_integer(std::string_view input, int64_t least, int64_t most) {

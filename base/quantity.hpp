@@ -23,8 +23,19 @@ struct Amount {
 Result<Bytes> parse_size(std::string_view input);
 // A size, or "50%".
 Result<Amount> parse_amount(std::string_view input);
-// "250ms", "30 s", "5min", "2h". A bare number is seconds. At most a year.
+// For a size of GPU memory that a person typed: refuses a bare number above 0 and below 1 MiB.
+// Less than a chunk is of no use, and no GPU has that many MiB, so it can only lack its unit.
+Result<> check_unit(std::string_view input);
+
+// "250ms", "30 s", "1h30m", or Slurm's "01:30:00" and "2-12:00:00". A bare number is seconds. At
+// most a year.
 Result<Duration> parse_duration(std::string_view input);
+// No time limit. Unlike Duration::max() it can be added to any clock's time, with room to spare,
+// also by a client of any release that is sent it as a number.
+constexpr Duration forever = 24h * 365 * 100;
+// A duration, or "forever".
+Result<Duration> parse_time_limit(std::string_view input);
+
 Result<int64_t> parse_integer(std::string_view input, int64_t least, int64_t most);
 
 }  // namespace vrampool

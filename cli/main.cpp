@@ -45,14 +45,14 @@ CLI::Option* add_job_name(CLI::App& command, const std::string& option, const st
 void add_job_settings(CLI::App& command, JobOptions& options) {
   const auto add = [&](const std::string& key, const char* kind, const char* help) {
     add_parsed(command, "--" + key, kind, help, [&options, key](const std::string& value) {
-      return options.set(key, value);
+      return options.set_typed(key, value);
     })->group("Job options");
   };
   add("limit", "SIZE", "The most that the job may hold on each GPU: 8g, 50% or none");
   add("guarantee", "SIZE", "What it can always get on each GPU that it sees");
   add("priority", "N", "Higher is served first and reclaimed from last (default: 0)");
   add("peak", "SIZE|auto", "Take turns with other jobs, growing to this within a step");
-  add("wait", "DURATION", "How long an allocation may wait for memory: 30s, 5min");
+  add("wait", "DURATION", "How long an allocation may wait for memory: 30s, 1h30m or forever");
   add("commit", "lazy|eager", "Create the guarantee's memory at first need, or at the start");
 }
 

@@ -26,6 +26,11 @@ Result<std::string> parse_path(std::string_view value) {
   return std::string{value};
 }
 
+Result<Amount> parse_memory(std::string_view value) {
+  TRY(check_unit(value));
+  return parse_amount(value);
+}
+
 Result<> set(Config& config, const std::string& key, std::string_view value) {
   Setup& setup = config.setup;
   PoolPolicy& policy = config.policy;
@@ -40,12 +45,12 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
     setup.devices.emplace_back(trim(value));
     return {};
   }
-  if (key == "capacity") return assign(policy.capacity, parse_amount(value));
-  if (key == "headroom") return assign(policy.headroom, parse_amount(value));
-  if (key == "pinned_limit") return assign(policy.pinned_limit, parse_amount(value));
+  if (key == "capacity") return assign(policy.capacity, parse_memory(value));
+  if (key == "headroom") return assign(policy.headroom, parse_memory(value));
+  if (key == "pinned_limit") return assign(policy.pinned_limit, parse_memory(value));
   if (key == "commit") return assign(policy.commit, parse_commit(value));
-  if (key == "wait") return assign(policy.wait, parse_duration(value));
-  if (key == "idle_timeout") return assign(policy.idle_timeout, parse_duration(value));
+  if (key == "wait") return assign(policy.wait, parse_time_limit(value));
+  if (key == "idle_timeout") return assign(policy.idle_timeout, parse_time_limit(value));
   if (key == "admin_group") return assign(policy.admin_group, find_group(std::string{trim(value)}));
   return error(Status::invalid_argument,
                "there is no such key. The keys are socket, state_dir, backend, metrics_listen, "
@@ -55,8 +60,8 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
 
 Result<> set(Caps& caps, const std::string& key, std::string_view value) {
   const bool none = lowercase(trim(value)) == "none";
-  if (key == "limit") return assign(caps.limit, none ? Amount{max_size} : parse_amount(value));
-  if (key == "guarantee") return assign(caps.guarantee, parse_amount(value));
+  if (key == "limit") return assign(caps.limit, none ? Amount{max_size} : parse_memory(value));
+  if (key == "guarantee") return assign(caps.guarantee, parse_memory(value));
   if (key == "priority") {
     constexpr int most = JobOptions::max_priority;
     return assign(caps.priority, parse_integer(value, -most, most));
@@ -70,8 +75,23 @@ Result<std::string> text_of(const toml::node& node) {
   if (const auto* string = node.as_string()) return string->get();
   if (const auto* integer = node.as_integer()) return std::to_string(integer->get());
   if (const auto* real = node.as_floating_point()) return text("{}", real->get());
+  // TOML takes 01:30:00 with no quotes for a time of day.
+  if (const auto* clock = node.as_time()) {
+    const toml::time& time = clock->get();
+    return text("{:02}:{:02}:{:02}.{:09}", time.hour, time.minute, time.second, time.nanosecond);
+  }
   return error(Status::invalid_argument,
                "the key is unknown, or its value is not text or a number.");
+}
+
+// TOML reads [users.john.doe] as a table `doe` within `john`. This puts the name together again.
+std::string dotted_name(std::string name, const toml::node& caps) {
+  if (const toml::table* table = caps.as_table()) {
+    for (const auto& [part, node] : *table) {
+      if (node.is_table()) return dotted_name(text("{}.{}", name, part.str()), node);
+    }
+  }
+  return name;
 }
 
 class FileReader {
@@ -132,7 +152,12 @@ class FileReader {
   Result<> read_users(const toml::node& table, PoolPolicy& policy) const {
     if (!table.is_table()) return at(table.source(), "Write a table [users.NAME] for each user.");
     for (const auto& [name, caps] : *table.as_table()) {
-      TRY(read_caps(caps, policy.users[std::string{name.str()}]));
+      const std::string user{name.str()};
+      if (const std::string whole = dotted_name(user, caps); whole != user) {
+        return at(caps.source(),
+                  text("A name with a dot needs quotes. Write [users.\"{}\"].", printable(whole)));
+      }
+      TRY(read_caps(caps, policy.users[user]));
     }
     return {};
   }
@@ -175,9 +200,11 @@ Result<Config> parse_config(std::string_view toml, const std::string& file_name)
   try {
     TRY(reader.read(toml::parse(toml), config));
   } catch (const toml::parse_error& failure) {
+    const std::string cause = printable(failure.description());
+    const bool in_header = cause.find("table header") != std::string::npos;
     return reader.at(failure.source(),
-                     text("{}. The file is UTF-8 TOML, with text in quotes: capacity = \"8 GiB\"",
-                          printable(failure.description())));
+                     text("{}. The file is UTF-8 TOML, with text in quotes: {}", cause,
+                          in_header ? R"([users."ada@example.org"])" : R"(capacity = "8 GiB")"));
   }
   return config;
 }

@@ -5,6 +5,15 @@
 #include "base/text.hpp"
 
 namespace vrampool {
+namespace {
+
+bool is_size(std::string_view key) { return key == "limit" || key == "guarantee" || key == "peak"; }
+
+Error of_option(std::string_view key, const Error& failure) {
+  return error(failure.status, "Option {}: {}", quote(key), failure.message);
+}
+
+}  // namespace
 
 Result<Commit> parse_commit(std::string_view input) {
   const std::string word = lowercase(trim(input));
@@ -25,7 +34,7 @@ Result<JobOptions> JobOptions::from_environment() {
   for (const std::string_view key : keys) {
     const char* value = std::getenv(variable_of(key).c_str());
     if (value == nullptr || trim(value).empty()) continue;
-    if (auto done = options.set(key, value); !done) {
+    if (auto done = options.set_typed(key, value); !done) {
       return error(done.status(), "{} (It comes from {}.)", done.error().message, variable_of(key));
     }
   }
@@ -34,16 +43,20 @@ Result<JobOptions> JobOptions::from_environment() {
 
 Result<> JobOptions::set(std::string_view key, std::string_view value) {
   const std::string name = lowercase(trim(key));
-  if (auto parsed = parse(name, value); !parsed) {
-    return error(parsed.status(), "Option {}: {}", quote(name), parsed.error().message);
-  }
+  if (auto parsed = parse(name, value); !parsed) return of_option(name, parsed.error());
   given_[name] = trim(value);
   return {};
 }
 
+Result<> JobOptions::set_typed(std::string_view key, std::string_view value) {
+  const std::string name = lowercase(trim(key));
+  const Result<> meant = is_size(name) ? check_unit(value) : Result<>{};
+  return meant ? set(name, value) : of_option(name, meant.error());
+}
+
 Result<> JobOptions::parse(const std::string& key, std::string_view value) {
   const std::string word = lowercase(trim(value));
-  if (key == "limit" || key == "guarantee" || key == "peak") {
+  if (is_size(key)) {
     const bool is_auto = key == "peak" && word == "auto";
     TRY_VALUE(amount, word == "none" || is_auto ? Amount{} : parse_amount(value));
     if (key == "limit") limit = word == "none" ? std::nullopt : std::optional{amount};
@@ -53,7 +66,7 @@ Result<> JobOptions::parse(const std::string& key, std::string_view value) {
     TRY_VALUE(level, parse_integer(value, -max_priority, max_priority));
     priority = static_cast<int>(level);
   } else if (key == "wait") {
-    TRY_VALUE(duration, parse_duration(value));
+    TRY_VALUE(duration, parse_time_limit(value));
     wait = duration;
   } else if (key == "commit") {
     TRY_VALUE(way, parse_commit(value));

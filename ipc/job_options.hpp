@@ -28,6 +28,9 @@ class JobOptions {
 
   // On failure nothing changes. "none" takes a limit, guarantee or peak away.
   Result<> set(std::string_view key, std::string_view value);
+  // The same for a value that a person has just typed, whose size may lack its unit. What a job
+  // has already, in a lease or on the wire, is never held to that.
+  Result<> set_typed(std::string_view key, std::string_view value);
   Result<> set_all(const List& list);
   List to_wire() const;
   const std::map<std::string, std::string>& given() const { return given_; }

@@ -18,7 +18,7 @@ Result<> set_option(ClientOptions& options, std::string_view key, std::string_vi
     TRY(check_name("job name", trim(value)));
     options.job = trim(value);
   } else {
-    return options.job_options.set(name, value);
+    return options.job_options.set_typed(name, value);
   }
   return {};
 }

@@ -78,6 +78,38 @@ TEST(Config, AMistakeIsNamedWithItsLine) {
   EXPECT_THAT(failure_of(std::string{"\xFF\xFEw\0", 4}), HasSubstr("UTF-16"));
 }
 
+TEST(Config, ASizeThatLacksItsUnitIsRefusedAndACountOfBytesIsNot) {
+  for (const std::string key :
+       {"capacity", "headroom", "pinned_limit", "each_user.limit", "users.ada.guarantee"}) {
+    for (const char* bare : {" = 80", " = '80'", " = 80.0"}) {
+      EXPECT_THAT(failure_of(key + bare), AllOf(HasSubstr("line 1"), HasSubstr("80g for GiB")));
+    }
+    for (const char* meant : {" = 0", " = 85899345920", " = 8e10", " = '80 bytes'"}) {
+      EXPECT_EQ(failure_of(key + meant), "it was accepted");
+    }
+  }
+  EXPECT_THAT(load_config("", {{"capacity", "0.9"}}).error().message,
+              AllOf(HasSubstr("--capacity"), HasSubstr("90%")));
+}
+
+TEST(Config, ATimeMayBeAClocksOrHaveNoEnd) {
+  const auto config = parse_config("wait = 01:30:00\nidle_timeout = 'forever'", "pool.toml");
+  ASSERT_TRUE(config) << config.error().message;
+  EXPECT_EQ(config->policy.wait, 90min);
+  EXPECT_EQ(config->policy.idle_timeout, forever);
+}
+
+TEST(Config, ANameThatNeedsQuotesIsShownWithThem) {
+  EXPECT_THAT(failure_of("\n[users.john.doe]\nlimit = '1g'"),
+              AllOf(HasSubstr("line 2"), HasSubstr(R"([users."john.doe"])")));
+  EXPECT_THAT(failure_of("[users.j]\npriority = 1\n[users.j.r.doe]"),
+              HasSubstr(R"([users."j.r.doe"])"));
+  EXPECT_THAT(failure_of("[users.john@lab]"), HasSubstr(R"([users.")"));
+  const auto config = parse_config("[users.\"john.doe\"]\npriority = 3", "pool.toml");
+  ASSERT_TRUE(config);
+  EXPECT_EQ(config->policy.caps_of(1, "john.doe").priority, 3);
+}
+
 TEST(Config, AUserCanBeNamedByNumber) {
   const auto config = parse_config("[users.1234]\npriority = 3", "pool.toml");
   ASSERT_TRUE(config);

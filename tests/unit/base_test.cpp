@@ -56,6 +56,16 @@ TEST(Size, SurvivesBeingPrintedAndRead) {
   }
 }
 
+TEST(Size, ThatIsBareAndTooSmallToBeMeantIsShownWithUnits) {
+  EXPECT_PRED2(says, refusal(check_unit(" 20 ")), "20g for GiB, or 20m for MiB");
+  EXPECT_PRED2(says, refusal(check_unit("81920")), "Write 81920m");
+  EXPECT_PRED2(says, refusal(check_unit("0.55")), "55%");
+  EXPECT_FALSE(check_unit("1048575"));
+  for (const char* input : {"0", "1048576", "20b", "20 bytes", "20k", "20%", "none"}) {
+    EXPECT_TRUE(check_unit(input)) << input;
+  }
+}
+
 TEST(Size, NeverGoesBelowZero) { EXPECT_EQ(1_GiB - 2_GiB, 0_B); }
 
 TEST(Amount, IsASizeOrAShare) {
@@ -73,6 +83,50 @@ TEST(Duration, IsReadHoweverItIsTyped) {
   for (const char* input : {"", "s", "-1s", "5 parsecs", "366d", "99999999999999999999999h"}) {
     EXPECT_EQ(parse_duration(input).status(), Status::invalid_argument) << input;
   }
+}
+
+TEST(Duration, MayHaveSeveralUnitsOrBeAsInSlurmOrPython) {
+  const std::pair<const char*, Duration> cases[]{{"1h30m", 90min},
+                                                 {"1H 30Min", 90min},
+                                                 {"1 hour, 30 minutes", 90min},
+                                                 {"1w1d1h1m1.5s1ms", 193h + 61501ms},
+                                                 {"01:30:00", 90min},
+                                                 {"48:00:05", 48h + 5s},
+                                                 {"2-12", 60h},
+                                                 {"2-12:30", 60h + 30min},
+                                                 {" 2-12:30:15\n", 60h + 30min + 15s},
+                                                 {"0:00:00.250000", 250ms},
+                                                 {"1 day, 2:00:00", 26h}};
+  for (const auto& [input, meant] : cases) {
+    const auto duration = parse_duration(input);
+    ASSERT_TRUE(duration) << refusal(duration);
+    EXPECT_EQ(*duration, meant) << input;
+  }
+}
+
+TEST(Duration, ThatCouldMeanTwoThingsIsRefusedWithTheCause) {
+  EXPECT_PRED2(says, refusal(parse_duration("1:30")), "1:30:00 for the first, or 0:1:30 for");
+  EXPECT_PRED2(says, refusal(parse_duration("1h30")), "no unit");
+  EXPECT_PRED2(says, refusal(parse_duration("1,5h")), "comma");
+  EXPECT_PRED2(says, refusal(parse_duration("366-00:00:00")), "365 days");
+  for (const char* input :
+       {"1m1m", "1s 1h", "1 30m", "1h-30m", "1:", ":30", "1::0", "1:2:3:4", "1-", "1:2-3", "1-2-3",
+        "1.5:00:00", "1:30h", "1h 2:00:00", "1h,", "forever"}) {
+    EXPECT_PRED2(says, refusal(parse_duration(input)), "is not a duration") << input;
+  }
+}
+
+TEST(TimeLimit, IsADurationOrHasNoEnd) {
+  EXPECT_EQ(*parse_time_limit("1h30m"), 90min);
+  for (const char* input : {" Forever ", "UNLIMITED", "inf"}) {
+    EXPECT_EQ(*parse_time_limit(input), forever) << input;
+  }
+  for (const char* input : {"never", "none", "-1", "400d"}) {
+    EXPECT_PRED2(says, refusal(parse_time_limit(input)), "write forever");
+  }
+  EXPECT_EQ(to_text(forever), "forever");
+  // The kernel keeps the clock of a time namespace within half of the range.
+  static_assert(Duration::max() / 2 - forever > 24h * 365);
 }
 
 TEST(Duration, SurvivesBeingPrintedAndRead) {
@@ -97,7 +151,7 @@ TEST(Integer, KeepsToItsBounds) {
 TEST(Quantities, GiveAValueInRangeOrAMessageForAnyText) {
   std::mt19937_64 random{3};
   for (int i = 0; i < 20'000; ++i) {
-    const std::string input = random_text(random, i % 4 == 0 ? "" : "0123456789. gtibmsd%-", 12);
+    const std::string input = random_text(random, i % 4 == 0 ? "" : "0123456789. gtibmsdh%-:,", 12);
     const auto amount = parse_amount(input);
     const auto duration = parse_duration(input);
     ASSERT_TRUE(amount ? amount->of(1_GiB) <= max_size : says(refusal(amount), quote(input)));
