@@ -1,5 +1,7 @@
 find_package(prometheus-cpp REQUIRED)
-find_library(CIVETWEB civetweb REQUIRED)
 
 add_library(metrics STATIC exporter.cpp exposition.cpp)
-target_link_libraries(metrics PUBLIC base PRIVATE prometheus-cpp::core ${CIVETWEB})
+target_link_libraries(metrics PUBLIC base PRIVATE Boost::headers prometheus-cpp::core)
+# GCC warns that TSan does not see Asio's fences. The mutex beside them is enough for it.
+set_source_files_properties(exporter.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)

@@ -1,4 +1,4 @@
-// Serves /metrics in Prometheus's text format, on threads of its own.
+// Serves /metrics in Prometheus's text format, on a thread of its own.
 #pragma once
 
 #include <functional>
@@ -12,12 +12,16 @@ namespace vrampool {
 
 class Exporter {
  public:
-  // Called for each scrape, on an HTTP thread. It gives nothing if the daemon is stuck or stopping.
+  // Called for each scrape, on the HTTP thread. It gives nothing if the daemon is stuck or
+  // stopping.
   using Source = std::function<std::optional<Snapshot>()>;
 
-  // `address` is HOST:PORT. Port 0 takes a free one.
+  // One more closes the oldest.
+  static constexpr size_t max_connections = 64;
+
+  // `address` is HOST:PORT, with an IPv6 address in brackets. Port 0 takes a free one.
   static Result<std::unique_ptr<Exporter>> listen(const std::string& address, Source source);
-  // Waits for the scrapes that are under way.
+  // Closes every connection.
   virtual ~Exporter() = default;
 
   // HOST:PORT, with the port that was taken.
