@@ -22,6 +22,9 @@ BOXES = 'instance=~"$instance"'
 GPUS = BOXES + ', UUID=~"$gpu"'
 OWNERS = 'user=~"$user", job_name=~"$job"'
 JOB_LEGEND = "{{user}}/{{job_name}}"
+# Prometheus's default scrape interval. Grafana makes $__rate_interval at least four times a query's
+# least step, and with none it assumes 15 s: a window that holds one sample, and so has no rate.
+MIN_STEP = "1m"
 
 # From the bottom of the stack. `vrampool top` uses the same order and hues.
 PARTS = {
@@ -83,13 +86,10 @@ def green_until(orange: float | None = None) -> dashboard.ThresholdsConfig:
 
 
 def query(expression: str, legend: str = "", name: str = "A") -> prometheus.Dataquery:
-    return (
-        prometheus.Dataquery()
-        .datasource(SOURCE)
-        .expr(expression)
-        .legend_format(legend)
-        .ref_id(name)
-    )
+    target = prometheus.Dataquery().datasource(SOURCE).expr(expression)
+    if "$__rate_interval" in expression:
+        target.interval(MIN_STEP)
+    return target.legend_format(legend).ref_id(name)
 
 
 def placed(panel: Panel, title: str, meaning: str, unit: str, width: int, height: int) -> Panel:
@@ -173,7 +173,7 @@ def at_a_glance() -> list[stat.Panel | bargauge.Panel]:
         ),
         figure(
             "Failures",
-            "Requests refused in the time range.",
+            "Requests that failed in the time range.",
             "none",
             f"round(sum(increase({device('failures_total')}[$__range])))",
             warn_at=1,
@@ -300,7 +300,7 @@ def segments() -> list[timeseries.Panel]:
 
 
 def contention() -> list[timeseries.Panel]:
-    failures = f"increase({device('failures_total')}[$__rate_interval])"
+    failures = f"60 * {rate(device('failures_total'))}"
     return [
         job_graph(
             "Waiting for memory",
@@ -316,7 +316,7 @@ def contention() -> list[timeseries.Panel]:
         ),
         graph(
             "Failures by cause",
-            "`vrampool why` explains each.",
+            "A minute. `vrampool why` explains each.",
             "short",
             {"{{cause}}": f"sum by (cause) ({failures})"},
         ),

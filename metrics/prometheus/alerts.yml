@@ -1,8 +1,11 @@
 groups:
   - name: vrampool
     rules:
+      # A target is known by its job's name, or by what it has served.
       - alert: VrampoolDown
-        expr: up{job=~".*vrampool.*"} == 0
+        expr: >-
+          up{job=~".*vrampool.*"} == 0
+          or (up == 0 and on (job, instance) max_over_time(vrampool_build_info[1w]))
         for: 2m
         labels:
           severity: critical

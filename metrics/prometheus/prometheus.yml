@@ -6,7 +6,6 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  # VrampoolDown looks for "vrampool" in this name.
   - job_name: vrampool
     static_configs:
       - targets: ["127.0.0.1:9477"]

@@ -22,6 +22,24 @@ tests:
               summary: "vrampoold on box is down or stuck."
               description: "Jobs keep their memory but cannot grow. See `journalctl -u vrampoold`."
 
+  - name: A daemon that goes down alerts under any job's name
+    interval: 1m
+    input_series:
+      - series: up{job="gpus",instance="box"}
+        values: 1 0x60
+      - series: vrampool_build_info{job="gpus",instance="box",version="1"}
+        values: 1 stale
+      - series: up{job="node",instance="box"}
+        values: 0x60
+    alert_rule_test:
+      - alertname: VrampoolDown
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: { severity: critical, job: gpus, instance: box }
+            exp_annotations:
+              summary: "vrampoold on box is down or stuck."
+              description: "Jobs keep their memory but cannot grow. See `journalctl -u vrampoold`."
+
   - name: A lost device alerts, and one slow call does not
     interval: 1m
     input_series:
