@@ -16,7 +16,9 @@ namespace {
 
 // "train" for `python train.py`, and otherwise the program's name.
 std::string program_of(const std::vector<std::string>& command) {
-  for (const std::filesystem::path word : command) {
+  for (const std::string& argument : command) {
+    // Everyone sees the name, and an argument of `sh -c` can be "TOKEN=... python train.py".
+    const std::filesystem::path word = argument.substr(argument.find_last_of(" \t\n=") + 1);
     if (word.extension() == ".py") return printable(word.stem().native(), 64);
   }
   return printable(std::filesystem::path{command.front()}.filename().native(), 64);

@@ -22,10 +22,11 @@ std::string local_time(double unix_seconds) {
 }
 
 std::string render(const FailureRecord& failure) {
-  return text("{}  job {} of {}, process {}{}  ({})\n  $ {}\n{}", local_time(failure.time),
+  return text("{}  job {} of {}, process {}{}  ({})\n{}{}", local_time(failure.time),
               quote(failure.job), printable(failure.user), failure.pid,
               failure.origin.empty() ? "" : " in " + printable(failure.origin),
-              printable(failure.cause), printable(failure.command, 600),
+              printable(failure.cause),
+              failure.command.empty() ? "" : text("  $ {}\n", printable(failure.command, 600)),
               printable_lines(failure.message, "  "));
 }
 

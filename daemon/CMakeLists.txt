@@ -13,6 +13,7 @@ add_library(daemon STATIC
   accounts.cpp chunk_store.cpp config.cpp daemon.cpp event_loop.cpp explain.cpp failure_log.cpp growing.cpp
   joining.cpp json.cpp log.cpp measuring.cpp operators.cpp outside.cpp pool_device.cpp proposals.cpp report.cpp
   roster.cpp server.cpp service.cpp sessions.cpp state_folder.cpp terms.cpp worker.cpp
+  failing.cpp privacy.cpp tally.cpp
   named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp named/opening.cpp
   named/state_file.cpp)
 target_link_libraries(daemon

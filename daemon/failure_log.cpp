@@ -1,6 +1,8 @@
 // The file has one JSON object a line, each with the format's version.
 #include "daemon/failure_log.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <fstream>
 
@@ -21,16 +23,21 @@ FailureLog::FailureLog(std::filesystem::path file) : file_(std::move(file)) {
       ++damaged;
     }
   }
-  if (damaged == 0) return;
-  log_warning("{} has {} damaged lines, which are dropped. `vrampool why` shows the other {}.",
-              quote(file_.native()), damaged, records_.size());
+  if (damaged != 0) {
+    log_warning("{} has {} damaged lines, which are dropped. `vrampool why` shows the other {}.",
+                quote(file_.native()), damaged, records_.size());
+  }
+  // The file has command lines, and an earlier daemon may have left it for all to read.
+  if (!stream.is_open()) return;
+  chmod(file_.c_str(), 0600);
   rewrite();
 }
 
 void FailureLog::add(FailureRecord record) {
   keep(std::move(record));
   if (++lines_ > 2 * max_failures) return rewrite();
-  std::ofstream stream{file_, std::ios::app};
+  // This mode makes no file. Only rewrite() does, and for the daemon's user alone.
+  std::ofstream stream{file_, std::ios::in | std::ios::ate};
   if (!(stream << failure_line(records_.back()) << std::flush)) rewrite();
 }
 

@@ -94,6 +94,8 @@ Result<> Server::grow(const Asker& asker, const wire::GrowT& grow) {
     for (size_t added = 0; added < i; ++added) known.erase(chunks[added].id);
     return error(Status::invalid_argument, "Chunk id {} is in use.", number(chunks[i].id));
   }
+  // Allocations count from the first reading of the page, which must come before the first block.
+  roster_.sample(*client, id);
   client->lock_seen = client->lock_seen || client->lease->is_locked();
   submit({.asker = asker,
           .request = {.ticket = Ticket{++last_ticket_},
@@ -103,6 +105,7 @@ Result<> Server::grow(const Asker& asker, const wire::GrowT& grow) {
                       .wait = grow.wait},
           .chunks = std::move(chunks),
           .block = Bytes{grow.block_bytes},
+          .may_recover = grow.may_recover,
           .arrived = Clock::now()},
          Clock::now());
   return {};
@@ -167,11 +170,7 @@ void Server::on_created(PendingGrow pending, Result<std::vector<UniqueFd>> fds) 
     fail(pending, error(Status::system, "vrampoold cannot create {}. In the daemon: {}",
                         request.bytes, fds.error().message));
   } else {
-    arbiter_.count_failure(client.job, id, Cause::driver);
-    Error failure = record_failure(client, id, Cause::driver, request.bytes, pending.block,
-                                   fds.error().message);
-    failure.status = fds.status();
-    fail(pending, failure);
+    refuse_growth(pending, Cause::driver, fds.error());
   }
   settle();
 }
@@ -231,7 +230,6 @@ Result<> Server::refuse_oversize(const Asker& asker, const wire::OversizeT& over
     asker.answer(wire::RoomT{.total_bytes = size.count()});
     return {};
   }
-  arbiter_.count_failure(client->job, id, Cause::oversize);
   return record_failure(*client, id, Cause::oversize, Bytes{oversize.block_bytes});
 }
 
@@ -262,6 +260,7 @@ void Server::step(Client& client, const wire::StepT& step) {
   const TimePoint now = Clock::now();
   Job& job = roster_.job(client.job);
   job.active_at = now;
+  job.tally.on_step(client.id);
   const Pace before = arbiter_.pace(client.id);
   arbiter_.on_step(client.id, std::min(Bytes{step.busy_bytes}, max_size),
                    std::min(Bytes{step.peak_busy_bytes}, max_size), step.yielded, now);
@@ -279,21 +278,6 @@ void Server::read_idle_hints(DeviceId device) {
       arbiter_.on_idle(id, device, roster_.sample(roster_.client(id), device).usage.idle);
     }
   }
-}
-
-Error Server::record_failure(const Client& client, DeviceId id, Cause cause, Bytes asked,
-                             Bytes block, const std::string& detail, const std::string& segment) {
-  const Job& job = roster_.job(client.job);
-  const Terms& terms = ledger().job(job.id).terms;
-  const std::string message =
-      explain({cause, job.name, job.user.uid, id, asked, block, device(id).size(),
-               terms.devices[number(id)], terms.wait, terms.turns != Turns::none, detail, segment},
-              reporter_.snapshot());
-  log_warning("{}", message.substr(0, message.find('\n')));
-  failures_.add({std::time(nullptr), job.name, job.user.name, job.user.uid, client.pid,
-                 client.command, client.origin, device(id).info().uuid, cause_names[number(cause)],
-                 message});
-  return {Status::out_of_memory, message};
 }
 
 }  // namespace vrampool

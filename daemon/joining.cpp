@@ -2,6 +2,7 @@
 #include "base/text.hpp"
 #include "daemon/limits.hpp"
 #include "daemon/log.hpp"
+#include "daemon/privacy.hpp"
 #include "daemon/server.hpp"
 
 namespace vrampool {
@@ -63,8 +64,7 @@ Result<Client*> Server::add_client(const Asker& asker, const wire::JoinT& join) 
 // yet, and would come back into a stranger's job, with that job's options.
 std::string Server::new_job_name(uid_t uid, const std::string& program) {
   for (;;) {
-    std::string name =
-        text("{}-{}", program.empty() ? "job" : printable(program, 64), ++last_job_number_);
+    std::string name = text("{}-{}", public_name_of(program), ++last_job_number_);
     if (roster_.find_job(uid, name) != nullptr) continue;
     state_.save_job_number(last_job_number_);
     return name;

@@ -4,6 +4,8 @@
 #include <cerrno>
 
 #include "base/text.hpp"
+#include "daemon/json.hpp"
+#include "daemon/privacy.hpp"
 #include "daemon/server.hpp"
 
 namespace vrampool {
@@ -51,6 +53,17 @@ Result<> Server::answer_with_json(const Asker& asker, const std::string& json) {
   reply.fds.push_back(std::move(file));
   asker.answer(std::move(reply));
   return {};
+}
+
+Result<> Server::tell_status(const Asker& asker) {
+  const Viewer viewer{asker.session->user.uid, is_administrator(*asker.session)};
+  return answer_with_json(asker, status_json(shown_to(viewer, snapshot())));
+}
+
+Result<> Server::tell_failures(const Asker& asker, const wire::GetFailuresT& question) {
+  const Viewer viewer{asker.session->user.uid, is_administrator(*asker.session)};
+  return answer_with_json(asker,
+                          failures_json(shown_to(viewer, failures_.records()), question.job));
 }
 
 Result<> Server::set_job(const Asker& asker, const wire::SetJobT& set) {

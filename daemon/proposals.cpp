@@ -63,7 +63,6 @@ void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
       const Error failure = record_failure(
           roster_.client(proposal.joining.value_or(*ledger().job(proposal.job).clients.begin())),
           id, Cause::driver, ledger().share(proposal.job, id).guarantee, 0_B, made.error().message);
-      arbiter_.count_failure(proposal.job, id, Cause::driver);
       roster_.job(proposal.job).options = before;
       reject(proposal, failure);
     }

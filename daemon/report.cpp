@@ -62,12 +62,13 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
                        .user = job.user.name,
                        .uid = job.user.uid,
                        .options = job.options.given(),
-                       .priority = account.terms.priority};
+                       .priority = account.terms.priority,
+                       .steps = job.tally.steps(),
+                       .inherited_steps = job.tally.inherited_steps()};
   for (const ClientId id : account.clients) {
     const Client& client = roster_.client(id);
     snapshot.clients.push_back({client.pid, client.command, client.origin,
                                 client.session != nullptr, arbiter_.ignores_reclaim(id, now)});
-    snapshot.steps = std::max(snapshot.steps, arbiter_.pace(id).steps);
   }
   for (const DeviceId device : device_ids(devices_.size())) {
     const Share& share = ledger_.share(job.id, device);
@@ -101,9 +102,9 @@ ShareSnapshot Reporter::describe(const Job& job, DeviceId device) {
     const StatsSample& sample = roster_.sample(client, device);
     snapshot.usage += sample.usage.fitted_to(held);
     snapshot.peak_live += std::min(sample.peak_live, ledger_.device(device).size);
-    snapshot.allocations += sample.allocations;
     snapshot.free_ranges += sample.free_ranges;
   }
+  snapshot.allocations = job.tally.allocations(device);
   snapshot.free_ranges.largest =
       std::min(snapshot.free_ranges.largest, snapshot.usage.held - snapshot.usage.live);
   return snapshot;

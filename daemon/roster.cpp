@@ -52,6 +52,7 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
     }
   }
   arbiter_.add_client(id, job_id);
+  job(job_id).tally.add_client(id);
   return client;
 }
 
@@ -68,13 +69,15 @@ void Roster::detach(Client& client) {
 
 void Roster::remove_client(ClientId id) {
   Client& client = clients_.at(id);
-  const Job& owner = job(client.job);
+  Job& owner = job(client.job);
   detach(client);
   for (auto& [device, stake] : client.stakes) {
+    sample(client, device);
     devices_[number(device)]->note_departure(stake.inherited, stake.has_context);
     set_inherited(client, device, 0_B);
   }
   if (client.lease) client.lease->remove();
+  owner.tally.remove_client(id);
   arbiter_.remove_client(id);
   clients_.erase(id);
 
@@ -114,7 +117,10 @@ bool Roster::note_context(Client& client, DeviceId device) {
 const StatsSample& Roster::sample(Client& client, DeviceId device) {
   Stake& stake = client.stakes.at(device);
   if (const auto fresh = client.stats ? client.stats->slot(stake.ordinal).read() : std::nullopt) {
-    if (fresh->allocations != stake.sample.allocations) job(client.job).active_at = Clock::now();
+    Job& owner = job(client.job);
+    const TimePoint now = Clock::now();
+    if (fresh->allocations != stake.sample.allocations) owner.active_at = now;
+    owner.tally.on_allocations(client.id, device, fresh->allocations, now);
     stake.sample = *fresh;
   }
   return stake.sample;
@@ -185,6 +191,7 @@ void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
         arbiter_.restore_turn(client.id, *device, bytes(record.turn->bytes), Clock::now());
       }
     }
+    owner.tally.inherit_steps(client.id, record.steps);
     arbiter_.restore_pace(client.id,
                           {record.steps, bytes(record.busy_bytes), bytes(record.peak_busy_bytes)});
     detach(client);

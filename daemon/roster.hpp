@@ -3,6 +3,7 @@
 
 #include "daemon/arbiter/arbiter.hpp"
 #include "daemon/sessions.hpp"
+#include "daemon/tally.hpp"
 #include "daemon/terms.hpp"
 #include "ipc/lease.hpp"
 #include "ipc/stats_page.hpp"
@@ -19,6 +20,7 @@ struct Job {
   JobOptions options;
   TimePoint began;
   TimePoint active_at;
+  Tally tally;
 };
 
 // A client's part of one device.

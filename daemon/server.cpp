@@ -2,7 +2,6 @@
 #include "daemon/server.hpp"
 
 #include "base/text.hpp"
-#include "daemon/json.hpp"
 #include "daemon/limits.hpp"
 #include "daemon/log.hpp"
 #include "daemon/service.hpp"
@@ -121,6 +120,8 @@ bool Server::on_notice(Session& session, const Message& message) {
     if (client != nullptr) take_back(*client, *returned);
   } else if (const auto* ended = message.as<wire::StepT>()) {
     if (client != nullptr) step(*client, *ended);
+  } else if (const auto* verdict = message.as<wire::VerdictT>()) {
+    if (client != nullptr) on_verdict(client->id, *verdict);
   } else if (const auto* closed = message.as<wire::CloseSegmentT>()) {
     if (client != nullptr) client->segments.erase(closed->segment);
   } else if (const auto* let_go = message.as<wire::CloseNamedT>()) {
@@ -166,12 +167,8 @@ Result<> Server::on_request(const Asker& asker, const Message& message) {
   if (const auto* body = message.as<wire::JoinT>()) return join(asker, *body, message.fds);
   if (const auto* body = message.as<wire::SetJobT>()) return set_job(asker, *body);
   if (const auto* body = message.as<wire::TrimT>()) return trim(asker, *body);
-  if (message.as<wire::GetStatusT>() != nullptr) {
-    return answer_with_json(asker, status_json(snapshot()));
-  }
-  if (const auto* body = message.as<wire::GetFailuresT>()) {
-    return answer_with_json(asker, failures_json(failures_.records(), body->job));
-  }
+  if (message.as<wire::GetStatusT>() != nullptr) return tell_status(asker);
+  if (const auto* body = message.as<wire::GetFailuresT>()) return tell_failures(asker, *body);
   return error(Status::unsupported, "vrampoold {} does not know this request. Upgrade the daemon.",
                VRAMPOOL_VERSION_TEXT);
 }
@@ -209,6 +206,7 @@ void Server::on_close(Session& session) {
   std::erase_if(starts_, withdraw);
   named_.cancel(session);
   if (const auto id = session.client) {
+    record_undecided(*id);
     roster_.detach(roster_.client(*id));
     named_.review(roster_.client(*id));
     absent_[*id] = now;
@@ -261,9 +259,7 @@ void Server::carry_out(const Action& action) {
     if (const auto proposal = proposals_.extract(refuse->ticket)) {
       refuse_guarantee(proposal.mapped());
     } else if (const auto entry = grows_.extract(refuse->ticket)) {
-      const Request& request = entry.mapped().request;
-      fail(entry.mapped(), record_failure(roster_.client(request.client), request.device,
-                                          refuse->cause, request.bytes, entry.mapped().block));
+      refuse_growth(entry.mapped(), refuse->cause);
     }
   } else if (const auto* admit = std::get_if<action::Admit>(&action)) {
     if (auto proposal = proposals_.extract(admit->ticket)) propose(std::move(proposal.mapped()));

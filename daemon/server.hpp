@@ -30,6 +30,7 @@ class Server {
     Request request;
     std::vector<ChunkOrder> chunks;
     Bytes block;
+    bool may_recover = false;
     TimePoint arrived;
     TimePoint told_at = TimePoint::min();
     Refusals refusals;
@@ -50,6 +51,13 @@ class Server {
     Asker asker;
     ClientId client{};
     TimePoint told_at;
+  };
+
+  struct Failure {
+    JobId job{};
+    DeviceId device{};
+    Cause cause{};
+    FailureRecord record;
   };
 
   struct PendingTrim {
@@ -120,16 +128,29 @@ class Server {
   void cancel(const Session& session, RequestId request);
   void step(Client& client, const wire::StepT& step);
   void read_idle_hints(DeviceId device);
-  // Explains a failure, and records it for `vrampool why`.
+
+  // failing.cpp
+  Failure describe_failure(const Client& client, DeviceId device, Cause cause, Bytes asked,
+                           Bytes block, const std::string& detail, const std::string& segment);
+  void record(const Failure& failure);
+  // Explains a failure, counts it, and records it for `vrampool why`.
   Error record_failure(const Client& client, DeviceId device, Cause cause, Bytes asked,
                        Bytes block = {}, const std::string& detail = {},
                        const std::string& segment = {});
+  // Answers it. If the client may yet recover, the record waits for its verdict.
+  void refuse_growth(const PendingGrow& pending, Cause cause,
+                     const Error& reason = {Status::out_of_memory, {}});
+  void on_verdict(ClientId client, const wire::VerdictT& verdict);
+  // No verdict will come.
+  void record_undecided(ClientId client);
 
   // operators.cpp
   bool is_administrator(const Session& session) const;
   Result<std::vector<JobId>> jobs_to_change(const Session& session, const std::string& name,
                                             const std::string& user);
   Result<> answer_with_json(const Asker& asker, const std::string& json);
+  Result<> tell_status(const Asker& asker);
+  Result<> tell_failures(const Asker& asker, const wire::GetFailuresT& question);
   Result<> set_job(const Asker& asker, const wire::SetJobT& set);
   Result<> trim(const Asker& asker, const wire::TrimT& trim);
   void finish_trims(TimePoint now);
@@ -155,6 +176,8 @@ class Server {
   std::map<Ticket, PendingGrow> grows_;
   // Those that the driver is making, and whether they have been cancelled since.
   std::map<std::pair<const Session*, RequestId>, bool> creations_;
+  // Those that were refused, until their client says whether it has recovered.
+  std::map<ClientId, std::map<RequestId, Failure>> undecided_;
   std::map<Ticket, Proposal> proposals_;
   std::map<Ticket, PendingStart> starts_;
   std::vector<PendingTrim> trims_;

@@ -91,6 +91,10 @@ void StateFolder::save_job_number(uint64_t number) const {
 
 Result<> replace_file(const fs::path& path, std::string_view content) {
   const fs::path draft = path.native() + ".new";
+  // Made first, so that no other user can have it open when the content goes in.
+  unlink(draft.c_str());
+  const UniqueFd made{::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
+  if (!made) return os_error(errno, text("Cannot write {}", quote(path.native())));
   std::ofstream file{draft, std::ios::binary};
   file << content;
   file.close();

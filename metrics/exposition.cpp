@@ -111,7 +111,7 @@ void add_activity(const Scope& scope, const Activity& activity) {
   scope.counter("turn_queue_seconds_total", activity.queued, "Time spent queued for a turn.");
   for (size_t i = 0; i < cause_names.size(); ++i) {
     scope.with("cause", cause_names[i])
-        .counter("failures_total", activity.failures[i], "Requests refused, by cause.");
+        .counter("failures_total", activity.failures[i], "Requests that failed, by cause.");
   }
 }
 
@@ -160,7 +160,7 @@ void add_job(const Scope& scope, const JobSnapshot& job) {
   scope.gauge("blocked_seconds", job.blocked_for, "How long the job has been in its present wait.");
   scope.gauge("inactive_seconds", job.inactive_for,
               "Time since the job last allocated a block or ended a step.");
-  scope.counter("steps_total", job.steps, "Steps that the job has ended.");
+  scope.counter("steps_total", job.steps - job.inherited_steps, "Steps that the job has ended.");
   scope.gauge("clients", job.clients.size(), "The job's processes.");
   scope.gauge("clients_ignoring_reclaim",
               std::ranges::count(job.clients, true, &ClientSnapshot::ignores_reclaim),
@@ -176,32 +176,42 @@ Bytes held_by(const JobSnapshot* job) {
 
 // Returns how many jobs got no series of their own.
 size_t add_jobs(const Scope& scope, const std::vector<JobSnapshot>& jobs) {
-  std::vector<const JobSnapshot*> largest_first;
-  largest_first.reserve(jobs.size());
-  for (const JobSnapshot& job : jobs) largest_first.push_back(&job);
-  std::ranges::stable_sort(largest_first, std::greater{}, held_by);
-
-  // Two uids can have one user name, and a repeated series would spoil the scrape.
-  std::set<std::pair<std::string_view, std::string_view>> exported;
   std::map<std::string, Usage> rest;
-  for (const JobSnapshot* job : largest_first) {
-    if (exported.size() < max_exported_jobs && exported.emplace(job->user, job->name).second) {
-      add_job(scope.with("user", job->user).with("job_name", job->name), *job);
+  const auto add_to_rest = [&](const JobSnapshot& job) {
+    for (const ShareSnapshot& share : job.devices) rest[share.uuid] += share.usage;
+  };
+
+  // Two uids can have one user name, and a repeated series would spoil the scrape. The older job
+  // keeps it whatever they hold, or its counters would jump between the two.
+  std::set<std::pair<std::string_view, std::string_view>> names;
+  std::vector<const JobSnapshot*> largest_first;
+  for (const JobSnapshot& job : jobs) {
+    if (names.emplace(job.user, job.name).second) {
+      largest_first.push_back(&job);
     } else {
-      for (const ShareSnapshot& share : job->devices) rest[share.uuid] += share.usage;
+      add_to_rest(job);
     }
+  }
+  std::ranges::stable_sort(largest_first, std::greater{}, held_by);
+  for (; largest_first.size() > max_exported_jobs; largest_first.pop_back()) {
+    add_to_rest(*largest_first.back());
+  }
+  for (const JobSnapshot* job : largest_first) {
+    add_job(scope.with("user", job->user).with("job_name", job->name), *job);
   }
 
   // No counters: jobs enter and leave the rest, so their sums could fall.
   const Scope others = scope.with("user", other_jobs).with("job_name", other_jobs);
   for (const auto& [uuid, usage] : rest) add_usage(others.with("UUID", uuid), usage);
-  return jobs.size() - exported.size();
+  return jobs.size() - largest_first.size();
 }
 
 // A removed segment's name may be in use again, so it counts only in its devices' named bytes.
 void add_segments(const Scope& all, const std::vector<SegmentSnapshot>& segments) {
+  std::set<std::pair<std::string_view, std::string_view>> names;
   for (const SegmentSnapshot& segment : segments) {
     if (segment.state == SegmentState::removed) continue;
+    if (!names.emplace(segment.user, segment.name).second) continue;
     const Scope scope = all.with("user", segment.user).with("segment", segment.name);
     scope.gauge("size_bytes", segment.size, "The segment's published size.");
     scope.gauge("pinned_bytes", segment.pinned, "Bytes of its tail in pinned host memory.");

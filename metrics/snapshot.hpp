@@ -109,6 +109,7 @@ struct JobSnapshot {
   Duration blocked_for{};
   Duration inactive_for{};  // since it last allocated a block or ended a step
   uint64_t steps = 0;
+  uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
   std::vector<ClientSnapshot> clients;
   std::vector<ShareSnapshot> devices;  // those that it has used, or has a guarantee on
 };

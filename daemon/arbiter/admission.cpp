@@ -91,7 +91,6 @@ bool Arbiter::serve_admission(const Admission& admission, size_t place) {
   }
   if (allowed && by_reclaim) grace = std::max(grace, reclaim_patience);
   if (now_ - grace >= admission.deadline) {
-    for (const auto& [device, missing] : shortfalls) count_failure(job, device, Cause::guarantee);
     actions_.emplace_back(action::Refuse{admission.ticket, Cause::guarantee});
     return true;
   }

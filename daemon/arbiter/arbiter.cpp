@@ -19,7 +19,9 @@ std::vector<Action> Arbiter::decide(TimePoint now) {
   for (const DeviceId device : device_ids_) restore_headroom(device);
   for (DeviceState& device : devices_) {
     for (Waiter& waiter : device.waiters) {
-      if (std::exchange(waiter.counted, true)) continue;
+      // As it goes on, or a long wait would show as none, and then as a spike.
+      count_wait(waiter);
+      if (std::exchange(waiter.counted_to, now_)) continue;
       ledger_.count(waiter.job, waiter.device, [](Activity& activity) { ++activity.waits; });
     }
   }
@@ -181,12 +183,13 @@ void Arbiter::classify(Waiter& waiter) {
   count_wait(waiter);
   waiter.for_turn = !waiter.for_turn;
   waiter.since = now_;
+  if (waiter.counted_to) waiter.counted_to = now_;
 }
 
 void Arbiter::count_wait(const Waiter& waiter) {
-  if (!waiter.counted) return;
+  if (!waiter.counted_to || now_ < *waiter.counted_to) return;
   ledger_.count(waiter.job, waiter.device, [&](Activity& activity) {
-    (waiter.for_turn ? activity.queued : activity.waited) += now_ - waiter.since;
+    (waiter.for_turn ? activity.queued : activity.waited) += now_ - *waiter.counted_to;
   });
 }
 
@@ -209,7 +212,6 @@ void Arbiter::grant(const Waiter& waiter) {
 
 void Arbiter::refuse(const Waiter& waiter, Cause cause) {
   const Waiter taken = take(waiter);
-  count_failure(taken.job, taken.device, cause);
   actions_.emplace_back(action::Refuse{taken.ticket, cause});
 }
 

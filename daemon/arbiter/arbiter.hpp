@@ -43,7 +43,8 @@ struct Waiter : Request {
   bool for_turn = false;
   // When it began to wait for a turn, or for memory.
   TimePoint since;
-  bool counted = false;
+  // How far its wait is in the Activity. Unset until a decision has left it waiting.
+  std::optional<TimePoint> counted_to;
 
   // The job that cannot go on until this is answered.
   JobId blocked_job() const { return on_behalf_of.value_or(job); }

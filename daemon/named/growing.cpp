@@ -277,7 +277,6 @@ void NamedSegments::finish_growth(Segment& segment) {
           quote(segment.record.name), asked, failure.message);
     } else if (const auto client = growth.asker.session->client) {
       const DeviceId device = *device_of(segment, index);
-      arbiter_.count_failure(segment.job, device, Cause::driver);
       failure.message = hooks_
                             .explain(roster_.client(*client), device, Cause::driver, asked,
                                      failure.message, segment.record.name)
