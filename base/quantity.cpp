@@ -19,6 +19,17 @@ struct Quantity {
 constexpr size_t max_quantity_bytes = 64;
 constexpr std::string_view number_characters = "0123456789.";
 
+// Trimmed and in lower case. Text that is copied from a page has a no-break space before its unit.
+std::string plain(std::string_view input) {
+  std::string result = lowercase(input);
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    for (size_t at = 0; (at = result.find(space, at)) != std::string::npos;) {
+      result.replace(at, space.size(), " ");
+    }
+  }
+  return std::string{trim(result)};
+}
+
 // Takes the number that `rest` begins with.
 std::optional<double> take_number(std::string_view& rest) {
   const size_t digits = std::min(rest.find_first_not_of(number_characters), rest.size());
@@ -30,11 +41,12 @@ std::optional<double> take_number(std::string_view& rest) {
 }
 
 std::optional<Quantity> split_quantity(std::string_view input) {
-  input = trim(input);
-  if (input.size() > max_quantity_bytes) return std::nullopt;
-  const auto value = take_number(input);
+  if (trim(input).size() > max_quantity_bytes) return std::nullopt;
+  const std::string words = plain(input);
+  std::string_view rest = words;
+  const auto value = take_number(rest);
   if (!value) return std::nullopt;
-  return Quantity{*value, lowercase(trim(input))};
+  return Quantity{*value, std::string{trim(rest)}};
 }
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
@@ -96,11 +108,12 @@ Result<double> clock_seconds(std::string_view input, std::string_view rest) {
 // Terms with falling units, as in "1h30m". The last may be a clock's, as in Python's
 // "1 day, 2:00:00".
 Result<double> seconds_in(std::string_view input) {
-  const std::string lower = lowercase(trim(input));
-  if (lower.empty() || lower.size() > max_quantity_bytes) return not_a_duration(input);
+  if (trim(input).size() > max_quantity_bytes) return not_a_duration(input);
+  const std::string words = plain(input);
+  if (words.empty()) return not_a_duration(input);
   double seconds = 0;
   std::optional<double> last_unit;
-  for (std::string_view rest = lower; !rest.empty(); rest = trim(rest)) {
+  for (std::string_view rest = words; !rest.empty(); rest = trim(rest)) {
     if (last_unit && rest.starts_with(", ")) rest = trim(rest.substr(1));
     const std::string_view term = rest;
     const auto value = take_number(rest);

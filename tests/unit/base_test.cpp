@@ -28,7 +28,7 @@ std::string random_text(std::mt19937_64& random, std::string_view alphabet, size
 
 TEST(Size, IsReadHoweverItIsTyped) {
   for (const char* input : {"8g", "8G", "8 GiB", "8gb", "8Gi", " 8 gib\r\n", "8192m", "8.0g", "8.g",
-                            "8589934592", "8589934592 bytes", "0.0078125t"}) {
+                            "8589934592", "8589934592 bytes", "0.0078125t", "8\u00a0GiB"}) {
     const auto size = parse_size(input);
     ASSERT_TRUE(size) << input;
     EXPECT_EQ(*size, 8_GiB) << input;
@@ -75,7 +75,8 @@ TEST(Amount, IsASizeOrAShare) {
 }
 
 TEST(Duration, IsReadHoweverItIsTyped) {
-  for (const char* input : {"90", "90s", "90 Seconds", "1.5min", "1.5m", "90000ms", "0.025h"}) {
+  for (const char* input :
+       {"90", "90s", "90 Seconds", "1.5min", "1.5m", "90000ms", "0.025h", "90\u202fs"}) {
     const auto duration = parse_duration(input);
     ASSERT_TRUE(duration) << input;
     EXPECT_EQ(*duration, 90s) << input;
