@@ -4,7 +4,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET ncursesw)
 
 # The parts that tests and benchmarks use too.
-add_library(npy STATIC npy.cpp)
+add_library(npy STATIC npy.cpp npy_data.cpp)
 target_link_libraries(npy PUBLIC base)
 add_library(trace STATIC trace.cpp)
 target_link_libraries(trace PUBLIC base)

@@ -31,13 +31,10 @@ std::string_view value_of(std::string_view dict, std::string_view key) {
 Result<Dtype> dtype_of(std::string_view description) {
   for (const Dtype& dtype : all_dtypes()) {
     // It is like '<f4'.
-    if (dtype.kind == 0 || description.size() < 4 ||
-        description.substr(2, description.size() - 3) != code_of(dtype)) {
-      continue;
+    if (dtype.kind != 0 && description.size() >= 4 &&
+        description.substr(2, description.size() - 3) == code_of(dtype)) {
+      return dtype;
     }
-    if (description[1] != '>' || dtype.item_bytes == 1) return dtype;
-    return error(Status::unsupported, "it is big-endian. Save array.astype('<{}').",
-                 code_of(dtype));
   }
   return error(Status::unsupported,
                "its dtype is {}, and a segment holds only plain numbers. Convert it with astype().",
@@ -75,18 +72,17 @@ Result<NpyHeader> parse_npy_header(std::string_view start) {
   if (dict.size() != length || (order != "True" && order != "False") || !sizes.starts_with('(')) {
     return damaged;
   }
-  const auto shape = parse_shape(sizes);
+  // Files from Python 2 have shapes like (3L, 2L).
+  std::string numbers{sizes};
+  std::erase(numbers, 'L');
+  const auto shape = parse_shape(numbers);
   if (!shape || !size_of(dtype, *shape)) {
     return error(
         Status::unsupported,
         "its shape is {}, and a segment has up to {} dimensions and {}. Reshape or split it.",
         printable(sizes), max_dimensions, max_size);
   }
-  if (order == "True" && std::ranges::count_if(*shape, [](auto size) { return size > 1; }) > 1) {
-    return error(Status::unsupported,
-                 "it is in Fortran order. Save numpy.ascontiguousarray(array).");
-  }
-  return NpyHeader{dtype, *shape, Bytes{at + length}};
+  return NpyHeader{dtype, *shape, Bytes{at + length}, order == "True", description[1] == '>'};
 }
 
 Result<std::string> make_npy_header(const Dtype& dtype, const Shape& shape) {

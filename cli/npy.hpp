@@ -12,6 +12,8 @@ struct NpyHeader {
   Dtype dtype;
   Shape shape;
   Bytes size;  // of the header
+  bool fortran_order = false;
+  bool big_endian = false;
 };
 
 // `start` is the file's first max_npy_header_bytes, or all of it. An error's message begins with a

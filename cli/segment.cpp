@@ -5,9 +5,10 @@
 
 #include <vrampool/segment.hpp>
 
+#include "base/quantity.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/npy.hpp"
+#include "cli/npy_data.hpp"
 #include "cli/output_file.hpp"
 #include "cli/pool.hpp"
 #include "cli/progress.hpp"
@@ -87,6 +88,19 @@ Result<Input> open_input(const std::string& path) {
   return input;
 }
 
+Result<> fill(const Segment& segment, const Input& input) {
+  Progress progress{input.size > piece_size ? input.size.count() : 0};
+  uint64_t done = 0;
+  return copy_npy_data(
+      input.header, piece_size,
+      [&](Bytes offset, std::span<char> to) { return input.read(input.header.size + offset, to); },
+      [&](Bytes offset, std::span<const char> from) -> Result<> {
+        segment.write(offset.count(), from.data(), from.size());
+        progress.set(done += from.size());
+        return {};
+      });
+}
+
 // Calls `move(offset, buffer)` for each piece of `size` bytes.
 template <class Move>
 Result<> in_pieces(Bytes size, Move move) {
@@ -102,6 +116,8 @@ Result<> in_pieces(Bytes size, Move move) {
 }  // namespace
 
 Result<> check_segment_option(const std::string& key, const std::string& value) try {
+  // A program may mean a max_size of 16 bytes, and a person does not.
+  if (key == "max_size") TRY(check_unit(value));
   vrampool_segment_options* raw = nullptr;
   check(vrampool_segment_options_create(&raw));
   const std::shared_ptr<vrampool_segment_options> owned{raw, vrampool_segment_options_destroy};
@@ -132,12 +148,7 @@ Result<> put_segment(const SegmentOptions& options) try {
                  quote(options.name));
   }
   segment.allocate(std::string{input.header.dtype.name}, input.header.shape);
-  const auto load = [&](Bytes offset, std::span<char> piece) -> Result<> {
-    TRY(input.read(input.header.size + offset, piece));
-    segment.write(offset.count(), piece.data(), piece.size());
-    return {};
-  };
-  TRY(in_pieces(input.size, load));
+  TRY(fill(segment, input));
   segment.publish();
   return print(text("{}: {}, {} {}\n", options.name, input.size, input.header.dtype.name,
                     shape_text(input.header.shape)));

@@ -62,12 +62,10 @@ TEST_F(SegmentCommand, AFileThatCannotBeUsedIsRefusedWithTheCause) {
       {npy("'<f4'", "(6,)", data).substr(0, 40), "cut off"},
       {npy("'<f4'", "(7,)", data), "28 bytes, and 24"},
       {npy("'<f4'", "(5,)", data), "20 bytes, and 24"},
-      {npy("'>f4'", "(6,)", data), "big-endian"},
       {npy("'|O'", "(3,)", data), "'|O'"},
       {npy("[('a', '<f4')]", "(6,)", data), "plain numbers"},
       {npy("'<f4'", "(-1,)", data), "(-1,)"},
-      {npy("'<f4'", "(4294967296, 4294967296)", data), "16.00 TiB"},
-      {npy("{'descr': '<f4', 'fortran_order': True, 'shape': (3, 2), }", data), "Fortran"}};
+      {npy("'<f4'", "(4294967296, 4294967296)", data), "16.00 TiB"}};
   for (const auto& [content, cause] : cases) {
     EXPECT_TRUE(exits(put("table", "bad.npy", content), 1, {"bad.npy", cause}));
   }
