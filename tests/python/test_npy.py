@@ -1,4 +1,4 @@
-"""`vrampool segment put`, on the files that NumPy writes of arrays that are not laid out plainly."""
+"""`vrampool segment put`, on the files that NumPy writes of arrays in another layout."""
 
 import numpy as np
 import pytest

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cuda.bindings import driver
 from rmm.mr import CallbackMemoryResource
 from rmm.pylibrmm.stream import LEGACY_DEFAULT_STREAM
 
@@ -10,13 +11,15 @@ from vrampool._client import cuda_client, open_to_peers
 __all__ = ["memory_resource"]
 
 
-def memory_resource(device: int = 0) -> Any:
-    """For `rmm.mr.set_per_device_resource(device, ...)`.
+def memory_resource(device: int | None = None) -> Any:
+    """For `rmm.mr.set_per_device_resource(device, ...)`. By default it is of the current GPU.
 
     RMM does not say when a stream is destroyed, so all blocks belong to the default stream. On any
     other, allocating waits for the default stream, and freeing waits for that other.
     """
     pool = cuda_client("RMM's buffers")
+    if device is None:
+        device = _current_device()
     open_to_peers(pool, [device])
 
     def allocate(size: int, stream: Any) -> int:
@@ -35,3 +38,9 @@ def memory_resource(device: int = 0) -> Any:
         pool.free(block)
 
     return CallbackMemoryResource(allocate, deallocate)
+
+
+def _current_device() -> int:
+    status, device = driver.cuCtxGetDevice()
+    # A thread that has chosen none has no context yet, and will get the first GPU.
+    return int(device) if status == driver.CUresult.CUDA_SUCCESS else 0

@@ -88,3 +88,15 @@ def test_rmm_buffers_come_from_the_pool():
         rmm.DeviceBuffer(size=2000 * MIB, mr=resource)
     del buffer
     assert live() == 0
+
+
+def test_an_rmm_resource_is_of_the_current_gpu_unless_it_is_told_another():
+    rmm = pytest.importorskip("rmm", reason="RMM is missing; `make venv` installs it")
+    memory_resource = importlib.import_module("vrampool.rmm").memory_resource
+    mebibytes(1, device=1)
+    with torch.cuda.device(1):
+        resources = {1: memory_resource(), 0: memory_resource(0)}
+    for device, resource in resources.items():
+        buffer = rmm.DeviceBuffer(size=5 * MIB, mr=resource)
+        assert vrampool.client().stats(device).live_bytes == 5 * MIB
+        del buffer
