@@ -62,7 +62,8 @@ void ChunkSource::close_segment(SegmentId id) {
   reservations_.erase(id);
 }
 
-Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait) {
+Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
+                                              std::optional<RequestId>& refused) {
   for (;;) {
     std::optional<TimelineRange> range{std::in_place, wait ? "wait" : "ask", growth.bytes};
     TRY_VALUE(reply, connection_.ask([&] {
@@ -70,12 +71,16 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait) {
                          .device = uuid_,
                          .chunks = to_wire(growth.chunks),
                          .wait = wait,
-                         .block_bytes = growth.block_size.count()};
+                         .block_bytes = growth.block_size.count(),
+                         .may_recover = wait};
     }));
     if (const auto* full = reply.message.as<wire::FullT>(); full != nullptr && !wait) {
       return Outcome{.mapped = false, .available = Bytes{full->available_bytes}};
     }
-    TRY(reply.message.expect<wire::GrantedT>());
+    if (const auto granted = reply.message.expect<wire::GrantedT>(); !granted) {
+      if (wait && granted.status() == Status::out_of_memory) refused = reply.message.request;
+      return granted.error();
+    }
     range.emplace("map", growth.bytes);
     ScopeExit roll_back{[&] { give_back(growth.chunks); }};
     TRY_VALUE(mapped, map_granted(growth.chunks, std::move(reply)));
@@ -84,6 +89,10 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait) {
       return Outcome{.mapped = true};
     }
   }
+}
+
+void ChunkSource::give_verdict(RequestId refused, bool recovered) {
+  connection_.post(wire::VerdictT{.request = number(refused), .recovered = recovered});
 }
 
 Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply reply,

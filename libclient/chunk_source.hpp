@@ -23,9 +23,11 @@ class ChunkSource {
   Result<std::pair<SegmentId, Address>> open_segment(Bytes size);
   void close_segment(SegmentId id);
 
-  // With `wait`, the daemon reclaims and queues, and a full pool is an error. A failure leaves
-  // nothing mapped or held.
-  Result<Outcome> map(const Growth& growth, bool wait);
+  // With `wait`, the daemon reclaims and queues, and a full pool is an error. `refused` is then
+  // set, and is owed a verdict. A failure leaves nothing mapped or held.
+  Result<Outcome> map(const Growth& growth, bool wait, std::optional<RequestId>& refused);
+  // The daemon counts a refusal as a failure only if the process has not recovered from it.
+  void give_verdict(RequestId refused, bool recovered);
   // Fails, with the daemon's account of why, if a block this large is more than the whole pool.
   Result<> check_size(Bytes size);
 

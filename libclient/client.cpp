@@ -54,9 +54,23 @@ Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, PoolI
   const LaneKey key{stream_of(stream), pool};
   const Address found = size <= max_size ? heap->try_allocate(size, key) : 0;
   if (found == 0) TRY(link_devices_in_use(device));
-  TRY_VALUE(block, found != 0 ? Result<Address>{found} : heap->allocate_slowly(size, key));
+  TRY_VALUE(block, found != 0 ? Result<Address>{found} : heap->allocate_slowly(size, key, [&] {
+    return make_room(device);
+  }));
   if (recorder_) recorder_->allocated(device, block, size, stream);
   return block;
+}
+
+void PoolClient::set_oom_handler(OomHandler handler) {
+  const std::lock_guard lock{oom_handler_mutex_};
+  oom_handler_ = std::move(handler);
+}
+
+bool PoolClient::make_room(int device) {
+  std::unique_lock lock{oom_handler_mutex_};
+  const OomHandler handler = oom_handler_;
+  lock.unlock();
+  return handler && handler(device);
 }
 
 // The driver tells nobody of a cudaDeviceEnablePeerAccess, so this acts as if there had been one

@@ -29,6 +29,9 @@ class PoolClient {
     return heaps_[device]->try_allocate(size, {stream_of(stream)});
   }
   Result<Address> allocate(int device, Bytes size, void* stream, PoolId pool);
+  // Called with the device when the pool refuses a block. It says whether it has freed any.
+  using OomHandler = std::function<bool(int)>;
+  void set_oom_handler(OomHandler handler);
 
   // False if the block is unknown.
   bool free(Address block) {
@@ -81,6 +84,7 @@ class PoolClient {
     return *heaps_[likely_device(block).load(std::memory_order_relaxed)];
   }
 
+  bool make_room(int device);
   Result<> link_devices_in_use(int device);
   bool free_on_any(Address block);
   Result<> check_pool(PoolId pool) const;
@@ -95,6 +99,9 @@ class PoolClient {
   std::atomic<bool> capturing_ = false;
   std::atomic<bool> has_externals_ = false;
   std::optional<Reclaimer> reclaimer_;
+
+  std::mutex oom_handler_mutex_;
+  OomHandler oom_handler_;
 
   std::mutex links_mutex_;
   // The devices that were in use when they were last given access to each other.

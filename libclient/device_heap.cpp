@@ -23,32 +23,44 @@ DeviceHeap::DeviceHeap(Connection& connection, int device)
 
 // ---- Growing
 
-Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key) {
+Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
+                                            const std::function<bool()>& make_room) {
   TRY(source_.check_size(size));
+  for (;;) {
+    std::optional<RequestId> refused;
+    auto grown = grow_by_stages(size, key, refused);
+    if (!refused) return grown;
+    // Another thread may have freed something meanwhile.
+    const Address block = try_allocate(size, key);
+    const bool recovered = block != 0 || make_room();
+    source_.give_verdict(*refused, recovered);
+    if (block != 0) return block;
+    if (!recovered) return grown;
+  }
+}
+
+Result<Address> DeviceHeap::grow_by_stages(Bytes size, LaneKey key,
+                                           std::optional<RequestId>& refused) {
   const TimelineRange range{"grow", size};
   const std::lock_guard growing{grow_mutex_};
 
   // With room, nothing is given up: a step that repeats then finds all its chunks still mapped.
   collect_pending(Caller::program);
-  TRY_VALUE(roomy, grow(size, key, Heap::Fit::roomy, /*wait=*/false));
+  TRY_VALUE(roomy, grow(size, key, Heap::Fit::roomy, /*wait=*/false, refused));
   if (roomy != 0) return roomy;
 
   // The pool is nearly full. Our own memory comes first, and no more of it than is needed.
   TRY(await_pending(Clock::now() + own_work_patience));
-  TRY_VALUE(exact, grow(size, key, Heap::Fit::exact, /*wait=*/false));
+  TRY_VALUE(exact, grow(size, key, Heap::Fit::exact, /*wait=*/false, refused));
   if (exact != 0) return exact;
 
   // A client that waits holds no idle chunk, or two that wait could be holding each other up.
   TRY(shrink(max_size, own_work_patience));
-  const auto waited = grow(size, key, Heap::Fit::exact, /*wait=*/true);
-  if (waited) return *waited;
-  // Another thread may have freed something meanwhile.
-  const Address block = waited.status() == Status::out_of_memory ? try_allocate(size, key) : 0;
-  if (block != 0) return block;
-  return waited.error();
+  return grow(size, key, Heap::Fit::exact, /*wait=*/true, refused);
 }
 
-Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait) {
+Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
+                                 std::optional<RequestId>& refused) {
   const Bytes ceiling = connection_.ceiling(device_);
   std::optional<Growth> growth;
   while (!growth) {
@@ -62,12 +74,12 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
   }
 
   ScopeExit cancel{[&] { with_heap([&](Heap& heap) { heap.cancel_growth(*growth); }); }};
-  auto outcome = source_.map(*growth, wait);
+  auto outcome = source_.map(*growth, wait, refused);
   if (outcome && !outcome->mapped && fit == Heap::Fit::exact) {
     // The free ranges that this growth extends are set aside, so they are not among what goes.
     const Bytes short_by = growth->bytes - outcome->available;
     TRY_VALUE(returned, shrink(short_by, own_work_patience));
-    if (returned >= short_by) outcome = source_.map(*growth, wait);
+    if (returned >= short_by) outcome = source_.map(*growth, wait, refused);
   }
   if (!outcome) return outcome.error();
   if (!outcome->mapped) return Address{0};

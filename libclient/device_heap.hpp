@@ -21,7 +21,8 @@ class alignas(64) DeviceHeap {
     publish();
     return block;
   }
-  Result<Address> allocate_slowly(Bytes size, LaneKey key);
+  // `make_room` is called with no lock held when the pool refuses, and says whether to try again.
+  Result<Address> allocate_slowly(Bytes size, LaneKey key, const std::function<bool()>& make_room);
 
   // False if the block is not this heap's.
   bool free(Address block) {
@@ -83,8 +84,11 @@ class alignas(64) DeviceHeap {
   void fence_pending();
   void collect_pending(Caller caller);
   Result<> await_pending(TimePoint deadline);
+  // These two set `refused` as ChunkSource::map() does.
+  Result<Address> grow_by_stages(Bytes size, LaneKey key, std::optional<RequestId>& refused);
   // 0 if the pool is full and `wait` is false.
-  Result<Address> grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait);
+  Result<Address> grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
+                       std::optional<RequestId>& refused);
   Result<> add_segment(Bytes size, LaneKey key);
   // These two need shrink_mutex_.
   std::vector<Leaving> set_aside(const Take& take);

@@ -114,6 +114,24 @@ class BlockAllocator : public Forwarder {
     return block;
   }
 
+  // The library's handler for a refusal. PyTorch may be able to let go of dead private pools, and
+  // of tensors that it sent.
+  static int make_room(void* allocator, int device) try {
+    auto& self = *static_cast<BlockAllocator*>(allocator);
+    if (self.pools_.any_open() || self.pools_.capturing()) return 0;
+    const uint64_t live = stats_of(self.client_, device).live_bytes;
+    for (const std::string& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
+      c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute();
+    }
+    self.native_.emptyCache({});
+    if (stats_of(self.client_, device).live_bytes >= live) return 0;
+    ++self.devices_[device].statistics.retries;
+    return 1;
+  } catch (const std::exception& failure) {
+    TORCH_WARN("vrampool could not empty PyTorch's caches: ", failure.what());
+    return 0;
+  }
+
   vrampool_client* client_ = nullptr;
   bool only_device_ = false;
   std::atomic<bool> capped_ = false;
@@ -149,7 +167,7 @@ class BlockAllocator : public Forwarder {
     void* address = nullptr;
     const vrampool_status status = vrampool_malloc(client_, device, bytes, stream, &address);
     if (status != VRAMPOOL_OK) [[unlikely]] {
-      return recover(Exception{status}, device, bytes, stream);
+      refuse(Exception{status}, device, bytes, stream);
     }
     blocks_.add(make_block(address, bytes, device, false));
     return address;
@@ -172,7 +190,7 @@ class BlockAllocator : public Forwarder {
     report_to_profiler(block, 1);
     return block.address;
   } catch (const Exception& refusal) {
-    return recover(refusal, device, bytes, stream);
+    refuse(refusal, device, bytes, stream);
   }
 
   void* take_within_fraction(DeviceIndex device, size_t bytes, cudaStream_t stream) {
@@ -196,23 +214,13 @@ class BlockAllocator : public Forwarder {
                  "Raise the fraction, or use less."));
   }
 
-  // Tries again if PyTorch can let go of something: dead private pools, and tensors that it sent.
-  [[gnu::noinline]] void* recover(const Exception& refusal, DeviceIndex device, size_t bytes,
-                                  cudaStream_t stream) {
+  [[noreturn, gnu::noinline]] void refuse(const Exception& refusal, DeviceIndex device,
+                                          size_t bytes, cudaStream_t stream) {
     TORCH_CHECK(client_ != nullptr, "CUDA has not started. Call torch.cuda.init() first.");
     if (refusal.status() != VRAMPOOL_ERROR_OUT_OF_MEMORY) {
       throw_failure(refusal.status(), refusal.what());
     }
-    const uint64_t live = stats_of(client_, device).live_bytes;
-    if (!pools_.any_open() && !pools_.capturing()) {
-      for (const std::string& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
-        c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute();
-      }
-      native_.emptyCache({});
-    }
-    if (stats_of(client_, device).live_bytes >= live) fail(device, bytes, stream, refusal.what());
-    ++devices_[device].statistics.retries;
-    return take_slowly(device, bytes, stream);
+    fail(device, bytes, stream, refusal.what());
   }
 
   [[noreturn]] void fail(DeviceIndex device, size_t bytes, cudaStream_t stream,

@@ -29,6 +29,7 @@ class PoolAllocator final : public BlockAllocator {
     devices_ = std::vector<Device>(device_count);
     only_device_ = device_count == 1;
     client_ = client;
+    require(vrampool_set_oom_handler(client, &make_room, static_cast<BlockAllocator*>(this)));
     // PYTORCH_ALLOC_CONF can set them.
     for (DeviceIndex device = 0; device < static_cast<DeviceIndex>(device_count); ++device) {
       if (const double fraction = native_.getMemoryFraction(device); fraction < 1) {

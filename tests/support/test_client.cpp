@@ -7,6 +7,7 @@
 //   connect                -> the job's name
 //   malloc BYTES DEVICE    -> the address. The block is stamped.
 //   free ADDRESS           checks the stamps first
+//   spare ADDRESS          frees it if the pool refuses a block
 //   check                  the stamps of every live block
 //   step
 //   trim DEVICE
@@ -77,11 +78,8 @@ class Interpreter {
       std::getline(words, value);
       return checked(vrampool_options_set(options_, key.c_str(), std::string{trim(value)}.c_str()));
     }
-    if (command == "free") {
-      const auto block = next<Address>(words);
-      for (cli::Verifier& verifier : verifiers_) TRY(verifier.check(block));
-      return checked(vrampool_free(client_, reinterpret_cast<void*>(block)));
-    }
+    if (command == "free") return free(next<Address>(words));
+    if (command == "spare") return spare(next<Address>(words));
     if (command == "context") {
       TRY_VALUE(backend, open_backend(BackendKind::cuda));
       return context_owners_.emplace_back(std::move(backend))->make_context(next<int>(words));
@@ -108,6 +106,20 @@ class Interpreter {
       return error(Status::invalid_argument, "There is no command {}.", quote(command));
     }
     return {};
+  }
+
+  Result<> free(Address block) {
+    for (cli::Verifier& verifier : verifiers_) TRY(verifier.check(block));
+    return checked(vrampool_free(client_, reinterpret_cast<void*>(block)));
+  }
+
+  Result<> spare(Address block) {
+    spare_ = block;
+    const auto free_spare = [](void* context, int) -> int {
+      auto& self = *static_cast<Interpreter*>(context);
+      return self.spare_ != 0 && self.free(std::exchange(self.spare_, 0)) ? 1 : 0;
+    };
+    return checked(vrampool_set_oom_handler(client_, free_spare, this));
   }
 
   Result<std::string> connect() {
@@ -161,6 +173,7 @@ class Interpreter {
   std::unique_ptr<Backend> backend_;
   std::vector<std::unique_ptr<Backend>> context_owners_;
   std::vector<cli::Verifier> verifiers_;
+  Address spare_ = 0;
   SegmentCommands segments_;
 };
 

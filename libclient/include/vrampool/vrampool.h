@@ -134,6 +134,13 @@ VRAMPOOL_API vrampool_status vrampool_end_borrow(vrampool_client* client, int de
 
 /* Gives back the device's idle chunks, once the work that used them is done. */
 VRAMPOOL_API vrampool_status vrampool_trim(vrampool_client* client, int device);
+/* For a program that keeps blocks which it could do without. When the pool refuses an allocation,
+ * `handler` is called on that thread, and may free blocks. If it returns nonzero, the allocation is
+ * tried again and the refusal is not counted as a failure. It must not throw. A client has one
+ * handler, and NULL removes it. PyTorch sets that of the process's client. */
+VRAMPOOL_API vrampool_status vrampool_set_oom_handler(vrampool_client* client,
+                                                      int (*handler)(void* context, int device),
+                                                      void* context);
 /* A training step has ended. A job that takes turns gives up its turn here when another job waits.
  * It may wait for the caller's own streams, and never for another job. */
 VRAMPOOL_API vrampool_status vrampool_step(vrampool_client* client);

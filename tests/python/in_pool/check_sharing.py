@@ -1,8 +1,10 @@
 """CUDA tensors sent through torch.multiprocessing."""
 
+import json
+
 import pytest
 import torch
-from helpers import mebibytes, some_bytes
+from helpers import POOL, mebibytes, some_bytes
 from pools import MIB, PATIENCE, wait_until
 
 
@@ -56,6 +58,21 @@ def test_a_tensor_that_its_sender_drops_at_once_still_arrives(pipe):
     assert not overwriter.cpu().any()
     del overwriter
     wait_until(lambda: torch.cuda.ipc_collect() or torch.cuda.memory_allocated() == 0)
+
+
+def test_a_refusal_that_freeing_sent_tensors_mends_is_no_failure():
+    def failures():
+        return json.loads(POOL.command("why", "--json").stdout)["failures"]
+
+    storage = mebibytes(600).untyped_storage()
+    description = storage._share_cuda_()
+    # PyTorch keeps it for the receiver, and looks again only when it runs short.
+    del storage
+    torch.UntypedStorage._release_ipc_counter_cuda(*description[4:6])
+    before, retries = failures(), torch.cuda.memory_stats()["num_alloc_retries"]
+    mebibytes(600)
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == retries + 1
+    assert failures() == before
 
 
 def test_a_ticket_for_memory_that_is_gone_is_refused():
