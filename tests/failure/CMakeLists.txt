@@ -6,13 +6,15 @@ target_link_libraries(busy_client PRIVATE gpu_support vrampool)
 
 vrampool_test(failure_tests
   SOURCES
+    counters_test.cpp
     damaged_state_test.cpp
     driver_test.cpp
     kernel_test.cpp
     late_memory_test.cpp
     neighbour_test.cpp
+    privacy_test.cpp
     raw_client.cpp
     restart_test.cpp
     users_test.cpp
-  LIBRARIES gpu_support test_support)
+  LIBRARIES daemon gpu_support test_support)
 add_dependencies(failure_tests busy_client)

@@ -1,3 +1,6 @@
+#include <netinet/in.h>
+#include <poll.h>
+
 #include <set>
 #include <sstream>
 
@@ -107,6 +110,12 @@ TEST(Metrics, NamesStayTextAndNeverRepeatASeries) {
   }
 }
 
+TEST(Metrics, OfTwoJobsWithTheSameLabelsTheOlderKeepsItsCounters) {
+  Snapshot pool = pool_of({job_holding("twin", 2_MiB), job_holding("twin", 4_MiB)});
+  pool.jobs[0].steps = 7;
+  EXPECT_EQ(metric(exposition(pool), "vrampool_job_steps_total"), 7);
+}
+
 TEST(Metrics, HistogramsAreCumulative) {
   Snapshot pool = pool_of({});
   for (const Duration time : {Duration{1ms}, Duration{2ms}, Duration{1h}}) {
@@ -134,10 +143,27 @@ TEST(Exporter, ABusyPortOrABadAddressIsNamed) {
   EXPECT_TRUE(mentions(second.error().message, {first->address(), "in use", "--metrics-listen"}));
   EXPECT_TRUE(http_get(first->address()).ends_with("200"));
 
-  for (const char* address : {"", "9477", "127.0.0.1", "127.0.0.1:", "127.0.0.1:65536",
-                              "127.0.0.1:0s", "127.0.0.1:0,127.0.0.1:0"}) {
+  for (const char* address :
+       {"", "9477", "127.0.0.1", "127.0.0.1:", "127.0.0.1:65536", "127.0.0.1:0s",
+        "127.0.0.1:0,127.0.0.1:0", "::1:0", "[::1]", "[]:0"}) {
     EXPECT_EQ(Exporter::listen(address, source).status(), Status::invalid_argument) << address;
   }
+}
+
+// A connection to a port of 127.0.0.1 that has sent `sent`, and reads nothing.
+UniqueFd stalled_connection(const std::string& address, std::string_view sent) {
+  const sockaddr_in to{.sin_family = AF_INET,
+                       .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
+                       .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  UniqueFd fd{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  EXPECT_EQ(connect(fd.get(), reinterpret_cast<const sockaddr*>(&to), sizeof to), 0);
+  EXPECT_EQ(send(fd.get(), sent.data(), sent.size(), MSG_NOSIGNAL), sent.size());
+  return fd;
+}
+
+bool has_ended(const UniqueFd& connection) {
+  pollfd watch{connection.get(), POLLRDHUP};
+  return poll(&watch, 1, 0) != 0;
 }
 
 void put_segment(Daemon& daemon, const std::string& name, Bytes size) {
@@ -182,19 +208,47 @@ TEST_F(LiveMetrics, AccountForEveryByteAndForgetWhatHasEnded) {
   EXPECT_FALSE(mentions(daemon.metrics(), {"vrampool_segment_"}));
 }
 
-TEST_F(LiveMetrics, AScraperThatNeverFinishesHoldsUpNoGrant) {
-  Daemon& daemon = start();
+TEST_F(LiveMetrics, ConnectionsThatStallHoldUpNoScrapeAndNoGrant) {
+  Daemon& daemon = start({.backend = BackendKind::host});
   const std::string address = daemon.status().metrics_address;
-  // More connections than the exporter has threads.
-  Process scraper{
-      {"bash", "-c",
-       "for _ in {1..16}; do exec {fd}<>/dev/tcp/127.0.0.1/$0; printf 'GET /met' >&$fd; "
-       "done; echo connected; read -r",
-       address.substr(address.rfind(':') + 1)}};
-  ASSERT_TRUE(scraper.prints("connected"));
+  std::vector<UniqueFd> stalled;
+  for (size_t i = 0; i + 1 < Exporter::max_connections; ++i) {
+    stalled.push_back(stalled_connection(address, i % 2 == 0 ? "" : "GET /met"));
+  }
+  EXPECT_TRUE(http_get(address).ends_with("200"));
+  // So the scrape did not wait for any of them to time out.
+  ASSERT_EQ(std::ranges::count_if(stalled, has_ended), 0);
   TestClient client{daemon};
   client.malloc(64_MiB);
-  EXPECT_GE(daemon.held(), 64_MiB);
+
+  // However many there are, they take no more of the daemon's fds.
+  const size_t fds = open_fds(daemon.process().pid());
+  for (size_t i = 0; i < Exporter::max_connections; ++i) {
+    stalled.push_back(stalled_connection(address, ""));
+  }
+  EXPECT_TRUE(http_get(address).ends_with("200"));
+  EXPECT_LE(open_fds(daemon.process().pid()), fds + 1);
+  EXPECT_FALSE(has_ended(stalled.back()));
+}
+
+TEST(Metrics, AreServedOnAnIpv6AddressThatStatusShows) {
+  const sockaddr_in6 loopback{.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
+  const UniqueFd probe{socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  if (bind(probe.get(), reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback) != 0) {
+    GTEST_SKIP() << "This machine has no ::1";
+  }
+  const TempFolder folder;
+  const Words environment{"VRAMPOOL_SOCKET=" + folder / "pool.sock"};
+  Process daemon{{program("vrampoold"), "--backend", "host", "--metrics-listen", "[::1]:0"},
+                 environment};
+  ASSERT_TRUE(daemon.prints("Serving")) << daemon.err();
+  const auto status = [&](const Words& flags) {
+    return Process{Words{program("vrampool"), "status"} + flags, environment}.wait().out;
+  };
+  const std::string address = json_text(status({"--json"}), "/metrics_address");
+  EXPECT_TRUE(address.starts_with("[::1]:")) << address;
+  EXPECT_TRUE(http_get(address).ends_with("200"));
+  EXPECT_TRUE(mentions(status({}), {text("http://{}/metrics", address)}));
 }
 
 // Debian's own, on a free port, with the config and the rules that are shipped.
@@ -240,13 +294,24 @@ std::string interpolated(std::string query, const std::map<std::string, std::str
   return query;
 }
 
+// The least that Grafana makes $__rate_interval: four of the query's least steps, or else four of
+// the data source's scrape intervals, which are 15 s unless someone has set them.
+std::string rate_interval(const std::string& board, const std::string& target) try {
+  const std::string step = json_text(board, target + "/interval");
+  return text("{}{}", 4 * std::stoi(step), step.back());
+} catch (const std::exception&) {
+  return "60s";
+}
+
 Words dashboard_queries() {
   const std::string board = read_file(source_dir / "metrics/grafana/dashboards/vrampool.json");
   Words queries;
   for (size_t i = json_length(board, "/panels"); i-- > 0;) {
     if (json_text(board, text("/panels/{}/type", i)) == "row") continue;
     for (size_t j = json_length(board, text("/panels/{}/targets", i)); j-- > 0;) {
-      queries.push_back(json_text(board, text("/panels/{}/targets/{}/expr", i, j)));
+      const std::string target = text("/panels/{}/targets/{}", i, j);
+      queries.push_back(interpolated(json_text(board, target + "/expr"),
+                                     {{"$__rate_interval", rate_interval(board, target)}}));
     }
   }
   // The first variable is the data source. The rest are label_values(SERIES, LABEL).
@@ -264,6 +329,38 @@ Words dashboard_queries() {
     queries.push_back(text("{}{}!=''}}", series, label));
   }
   return queries;
+}
+
+TEST(Metrics, NoPanelIsEmptyAtPrometheussDefaultScrapeInterval) {
+  // Each counter rises by its first value every minute.
+  Snapshot pool = pool_of({job_holding("a", 8_MiB)});
+  pool.devices[0].capacity = 1_GiB;
+  pool.devices[0].grant_latency.add(1ms);
+  std::string test = "tests:\n- interval: 1m\n  input_series:\n";
+  for (std::string line : lines_of(exposition(pool))) {
+    if (line[0] == '#') continue;
+    const std::string value = line.substr(line.rfind(' ') + 1);
+    line.resize(line.rfind(' '));
+    const bool rises = line.find("_total{") != line.npos || line.find("_bucket{") != line.npos;
+    const std::string series =
+        line.ends_with('}') ? line.substr(0, line.size() - 1) + "," : line + "{";
+    test += text("  - series: {}instance=\"box\"}}\n    values: {}+{}x10\n", series, value,
+                 rises ? value : "0");
+  }
+  test += "  promql_expr_test:\n";
+  for (const std::string& query : dashboard_queries()) {
+    const std::string chosen = interpolated(
+        query,
+        {{"$__range", "3h"}, {"$instance", ".*"}, {"$gpu", ".*"}, {"$user", ".*"}, {"$job", ".*"}});
+    // Between two scrapes, as nearly every point of a panel is.
+    test += text(
+        "  - expr: |\n      group(({}) >= 0)\n    eval_time: 9m30s\n"
+        "    exp_samples: [{{labels: '{{}}', value: 1}}]\n",
+        chosen);
+  }
+  const TempFolder folder;
+  EXPECT_TRUE(
+      exits(Process{{PROMTOOL, "test", "rules", folder.write("test.yml", test)}}.wait(), 0));
 }
 
 TEST_F(LiveMetrics, EveryQueryOfTheDashboardGivesDataOnARealPrometheus) {
@@ -288,7 +385,7 @@ TEST_F(LiveMetrics, EveryQueryOfTheDashboardGivesDataOnARealPrometheus) {
         << counter;
   }
 
-  std::map<std::string, std::string> all{{"$__rate_interval", "5m"}, {"$__range", "3h"}};
+  std::map<std::string, std::string> all{{"$__range", "3h"}};
   std::map<std::string, std::string> one = all;
   all.insert({{"$instance", ".*"}, {"$gpu", ".*"}, {"$user", ".*"}, {"$job", ".*"}});
   one.insert({{"$instance", pool.metrics_address},
