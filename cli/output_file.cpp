@@ -6,6 +6,7 @@
 #include <atomic>
 #include <csignal>
 #include <filesystem>
+#include <random>
 
 #include "base/text.hpp"
 
@@ -18,6 +19,12 @@ void remove_draft_and_end(int signal) {
   if (const char* draft = draft_to_remove) unlink(draft);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
+}
+
+// Not the pid, which repeats from one container to the next.
+std::string draft_beside(std::filesystem::path path) {
+  std::random_device random;
+  return path.replace_filename(text(".vrampool-{:08x}{:08x}.partial", random(), random()));
 }
 
 }  // namespace
@@ -39,15 +46,20 @@ Result<> OutputFile::open(const std::string& path) {
   // A link stays one, and a file that is protected stays as it is.
   if (exists && access(path.c_str(), W_OK) != 0) return failure();
   if (exists) path_ = std::filesystem::canonical(path);
-  draft_ = std::filesystem::path{path_}.replace_filename(text(".vrampool-{}.partial", getpid()));
-  fd_.reset(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                   exists ? old.st_mode & ACCESSPERMS : DEFFILEMODE));
-  if (!fd_) return failure();
+  draft_ = draft_beside(path_);
   draft_to_remove = draft_.c_str();
   for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
     if (std::signal(signal, remove_draft_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
-  return {};
+  const mode_t mode = exists ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
+  const auto folder = std::filesystem::path{path_}.replace_filename(".");
+  fd_.reset(::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
+  nameless_ = !!fd_;
+  // NFS has no files without a name.
+  if (!fd_ && errno == EOPNOTSUPP) {
+    fd_.reset(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  }
+  return fd_ ? Result<>{} : failure();
 }
 
 Result<> OutputFile::write(std::span<const char> bytes) {
@@ -61,7 +73,14 @@ Result<> OutputFile::write(std::span<const char> bytes) {
 
 Result<> OutputFile::finish() {
   if (draft_.empty()) return {};
-  if (fsync(fd_.get()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) return failure();
+  if (fsync(fd_.get()) != 0) return failure();
+  // A link cannot replace a file, so it too goes by way of the draft's name.
+  const std::string self = text("/proc/self/fd/{}", fd_.get());
+  if (nameless_ &&
+      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    return failure();
+  }
+  if (rename(draft_.c_str(), path_.c_str()) != 0) return failure();
   draft_to_remove = nullptr;
   return {};
 }

@@ -8,7 +8,7 @@
 
 namespace vrampool::cli {
 
-// A file that takes its name only once it is complete, so that a failure or Ctrl-C leaves the one
+// A file that has no name until it is complete, so that a failure or a kill leaves only the one
 // that was there. Standard output ("-"), pipes and devices are written in place. One at a time.
 class OutputFile {
  public:
@@ -26,6 +26,7 @@ class OutputFile {
   std::string path_;
   std::string draft_;
   UniqueFd fd_;
+  bool nameless_ = false;
 };
 
 }  // namespace vrampool::cli
