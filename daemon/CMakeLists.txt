@@ -14,8 +14,8 @@ add_library(daemon STATIC
   joining.cpp json.cpp log.cpp measuring.cpp operators.cpp outside.cpp pool_device.cpp proposals.cpp report.cpp
   roster.cpp server.cpp service.cpp sessions.cpp state_folder.cpp terms.cpp worker.cpp
   failing.cpp privacy.cpp tally.cpp
-  named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp named/opening.cpp
-  named/state_file.cpp)
+  named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp named/names.cpp
+  named/opening.cpp named/state_file.cpp)
 target_link_libraries(daemon
   PUBLIC arbiter device ipc metrics
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${SYSTEMD_LIBRARY})

@@ -2,6 +2,7 @@
 #include "daemon/server.hpp"
 
 #include "base/text.hpp"
+#include "daemon/json.hpp"
 #include "daemon/limits.hpp"
 #include "daemon/log.hpp"
 #include "daemon/service.hpp"
@@ -162,7 +163,14 @@ Result<> Server::on_request(const Asker& asker, const Message& message) {
 
   TRY(sessions_.spend(session.user.uid));
   if (const auto* body = message.as<wire::RemoveNamedT>()) {
-    return named_.remove(asker, body->name, is_administrator(session));
+    return named_.remove(asker, {}, body->name, is_administrator(session));
+  }
+  if (const auto* body = message.as<wire::RemoveNamedOfT>()) {
+    return named_.remove(asker, body->owner, body->name, is_administrator(session));
+  }
+  if (const auto* body = message.as<wire::ListNamedT>()) {
+    TRY_VALUE(segments, named_.snapshot_of(session, body->owner));
+    return answer_with_json(asker, status_json({.segments = std::move(segments)}));
   }
   if (const auto* body = message.as<wire::JoinT>()) return join(asker, *body, message.fds);
   if (const auto* body = message.as<wire::SetJobT>()) return set_job(asker, *body);

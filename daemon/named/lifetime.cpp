@@ -86,7 +86,7 @@ NamedSegments::Segment& NamedSegments::add(SegmentRecord record, User owner) {
   arbiter_.add_job(segment.job, segment.owner.uid);
   set_terms(segment, {});
   arbiter_.add_client(segment.account, segment.job);
-  if (!segment.record.removed) names_[segment.record.name] = &segment;
+  if (!segment.record.removed) names_[segment.name()] = &segment;
   return segment;
 }
 
@@ -149,7 +149,7 @@ void NamedSegments::review(const Client& client) {
 }
 
 void NamedSegments::unlink(Segment& segment) {
-  if (!std::exchange(segment.record.removed, true)) names_.erase(segment.record.name);
+  if (!std::exchange(segment.record.removed, true)) names_.erase(segment.name());
   note_change();
 }
 
@@ -175,7 +175,7 @@ void NamedSegments::settle(TimePoint now) {
       changed = true;
     }
     if (unused && now >= end_of(segment)) {
-      if (!record.removed) names_.erase(record.name);
+      if (!record.removed) names_.erase(segment.name());
       ended.push_back(std::move(segments_.extract(uint64_t{record.id}).mapped()));
       continue;
     }
@@ -295,7 +295,7 @@ std::vector<SegmentSnapshot> NamedSegments::snapshot() const {
       if (held) shown.held[devices_[number(device)]->info().uuid] = held;
     }
   }
-  std::ranges::stable_sort(all, {}, &SegmentSnapshot::name);
+  std::ranges::stable_sort(all, {}, [](const auto& each) { return std::tie(each.name, each.uid); });
   return all;
 }
 

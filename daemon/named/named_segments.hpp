@@ -56,7 +56,9 @@ class NamedSegments {
 
   static bool serves(const Message& request);
   Result<> on_request(const Asker& asker, Client& client, const Message& request);
-  Result<> remove(const Asker& asker, const std::string& name, bool administrator);
+  // An `owner` is a user's name or uid. If it is empty, it is the caller.
+  Result<> remove(const Asker& asker, const std::string& owner, const std::string& name,
+                  bool administrator);
   void close(Client& client, uint64_t hold);
   // One request of the connection's, or all.
   void cancel(const Session& session, std::optional<RequestId> request = {});
@@ -82,9 +84,12 @@ class NamedSegments {
   // "segment 'x' of alice"
   std::string name_of(JobId account) const;
   std::vector<SegmentSnapshot> snapshot() const;
+  Result<std::vector<SegmentSnapshot>> snapshot_of(const Session& session,
+                                                   const std::string& owner) const;
 
  private:
   using HoldKey = std::pair<ClientId, uint64_t>;
+  using Name = std::pair<uid_t, std::string>;
 
   struct Segment {
     SegmentRecord record;
@@ -98,6 +103,8 @@ class NamedSegments {
     std::set<HoldKey> holds;
     std::optional<HoldKey> filler;
     std::optional<Growth> growth;
+
+    Name name() const { return {record.uid, record.name}; }
   };
 
   // A request that cannot be served until a segment changes.
@@ -111,9 +118,14 @@ class NamedSegments {
     TimePoint told_at = TimePoint::min();
   };
 
+  // names.cpp
+  Result<uid_t> find_owner(const Session& session, const std::string& owner) const;
+  Error no_such_segment(const Session& session, const std::string& owner, const Name& name) const;
+  static Result<> check_access(const Session& session, const Segment& segment, bool write);
+
   // opening.cpp
-  Result<> open(const Asker& asker, Client& client, const wire::OpenNamedT& open,
-                TimePoint deadline);
+  Result<> open(const Asker& asker, Client& client, const std::string& owner,
+                const wire::OpenNamedT& open, TimePoint deadline);
   Result<Segment*> claim(const Session& session, const wire::OpenNamedT& open);
   Result<> publish(const Asker& asker, Client& client, Segment& segment,
                    const wire::PublishNamedT& publish);
@@ -165,7 +177,7 @@ class NamedSegments {
 
   std::map<uint64_t, Segment> segments_;
   // Those that are not removed.
-  std::map<std::string, Segment*> names_;
+  std::map<Name, Segment*> names_;
   std::map<Ticket, Segment*> tickets_;
   std::list<Parked> parked_;
   TimePoint due_ = TimePoint::max();

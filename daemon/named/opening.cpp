@@ -12,22 +12,9 @@
 namespace vrampool {
 namespace {
 
-Error no_such_segment(const std::string& name) {
-  return error(Status::not_found, "There is no segment {}. `vrampool segment ls` lists them.",
-               quote(name));
-}
-
-// As for a file.
-Result<> check_access(const Session& session, const SegmentRecord& segment, const User& owner,
-                      bool write) {
-  const int shift = session.user.uid == segment.uid ? 6 : session.is_in_group(segment.gid) ? 3 : 0;
-  const uint32_t needed = S_IROTH | (write ? S_IWOTH : 0);
-  if (session.user.uid == 0 || (segment.mode >> shift & needed) == needed) return {};
-  return error(Status::denied,
-               "Segment {} belongs to {}, and its mode of {:04o} with group {} does not let {} {} "
-               "it. Use another name, or ask the owner to create it with a wider mode.",
-               quote(segment.name), owner.name, segment.mode, segment.gid, session.user.name,
-               write ? "write" : "read");
+TimePoint deadline_of(const wire::OpenNamedT& open) {
+  if (open.wait_ms < 0) return TimePoint::max();
+  return Clock::now() + 1ms * std::min(open.wait_ms, max_keep / 1ms);
 }
 
 // Of a request that is about a hold which exists.
@@ -44,13 +31,17 @@ std::optional<uint64_t> hold_of(const Message& request) {
 }  // namespace
 
 bool NamedSegments::serves(const Message& request) {
-  return request.as<wire::OpenNamedT>() != nullptr || hold_of(request);
+  return request.as<wire::OpenNamedT>() != nullptr || request.as<wire::OpenNamedOfT>() != nullptr ||
+         hold_of(request);
 }
 
 Result<> NamedSegments::on_request(const Asker& asker, Client& client, const Message& request) {
   if (const auto* body = request.as<wire::OpenNamedT>()) {
-    const auto wait = 1ms * std::min(body->wait_ms, max_keep / 1ms);
-    return open(asker, client, *body, body->wait_ms < 0 ? TimePoint::max() : Clock::now() + wait);
+    return open(asker, client, {}, *body, deadline_of(*body));
+  }
+  if (const auto* body = request.as<wire::OpenNamedOfT>()) {
+    if (!body->open) return error(Status::protocol, "The request names no segment.");
+    return open(asker, client, body->owner, *body->open, deadline_of(*body->open));
   }
   const auto hold = client.holds.find(hold_of(request).value_or(0));
   if (hold == client.holds.end()) {
@@ -78,8 +69,8 @@ Result<> NamedSegments::on_request(const Asker& asker, Client& client, const Mes
   return {};
 }
 
-Result<> NamedSegments::open(const Asker& asker, Client& client, const wire::OpenNamedT& open,
-                             TimePoint deadline) {
+Result<> NamedSegments::open(const Asker& asker, Client& client, const std::string& owner,
+                             const wire::OpenNamedT& open, TimePoint deadline) {
   TRY(check_name("segment name", open.name));
   if (client.holds.contains(open.hold)) {
     return error(Status::invalid_argument, "Hold id {} is in use.", open.hold);
@@ -89,23 +80,26 @@ Result<> NamedSegments::open(const Asker& asker, Client& client, const wire::Ope
                  "This process has {} segments open, which is the limit. Close some.",
                  client.holds.size());
   }
-  const auto known = names_.find(open.name);
+  const Session& session = *asker.session;
+  TRY_VALUE(uid, find_owner(session, owner));
+  const bool may_create = open.create && uid == session.user.uid;
+  const auto known = names_.find({uid, open.name});
   const bool creates = known == names_.end();
-  if (creates && !open.create) return no_such_segment(open.name);
-  TRY_VALUE(segment, creates ? claim(*asker.session, open) : known->second);
-  if (!creates) TRY(check_access(*asker.session, segment->record, segment->owner, open.write));
+  if (creates && !may_create) return no_such_segment(session, owner, {uid, open.name});
+  TRY_VALUE(segment, creates ? claim(session, open) : known->second);
+  if (!creates) TRY(check_access(session, *segment, open.write));
   if (!creates && !segment->record.published) {
     if (Clock::now() >= deadline) {
       return error(Status::not_found, "{} Allow it more than {} with the option `wait`.",
                    reason_to_wait(*segment), Duration{1ms * open.wait_ms});
     }
     const auto retry = [=, this](Client& again) {
-      return this->open(asker, again, open, deadline);
+      return this->open(asker, again, owner, open, deadline);
     };
     const auto is_filling = [](const Segment& each) {
       return !each.record.published && !each.record.removed;
     };
-    parked_.push_back({asker, segment->record.id, is_filling, retry, deadline, open.create});
+    parked_.push_back({asker, segment->record.id, is_filling, retry, deadline, may_create});
     note_change();
     return {};
   }
@@ -181,7 +175,7 @@ Result<> NamedSegments::publish(const Asker& asker, Client& client, Segment& seg
     record = before;
     return saved;
   }
-  if (!before.published) {
+  if (!before.published && !segment.lost) {
     log_info("Segment {} of {} is published, with {}.", quote(record.name), segment.owner.name,
              Bytes{record.bytes});
   }
@@ -221,26 +215,8 @@ void NamedSegments::describe(const Asker& asker, const Segment& segment, bool fi
   wire::NamedT named;
   named.segment = std::make_unique<SegmentRecord>(segment.record);
   named.filling = filling;
+  named.lost = segment.lost;
   asker.answer(std::move(named));
-}
-
-Result<> NamedSegments::remove(const Asker& asker, const std::string& name, bool administrator) {
-  TRY(check_name("segment name", name));
-  const auto known = names_.find(name);
-  if (known == names_.end()) return no_such_segment(name);
-  Segment& segment = *known->second;
-  if (asker.session->user.uid != segment.owner.uid && !administrator) {
-    return error(Status::denied, "Segment {} belongs to {}. Ask them, or an administrator.",
-                 quote(name), segment.owner.name);
-  }
-  unlink(segment);
-  if (auto saved = save(); !saved) {
-    segment.record.removed = false;
-    names_[name] = &segment;
-    return saved;
-  }
-  asker.answer(wire::DoneT{});
-  return {};
 }
 
 std::string NamedSegments::reason_to_wait(const Segment& segment) const {

@@ -68,10 +68,10 @@ Result<wire::NamedStateT> decode_named_state(std::span<const uint8_t> bytes) {
                  state.version, state_version);
   }
   std::set<uint64_t> ids;
-  std::set<std::string> names;
+  std::set<std::pair<uid_t, std::string>> names;
   for (const auto& segment : state.segments) {
     if (!is_sound(*segment) || !ids.insert(segment->id).second ||
-        (!segment->removed && !names.insert(segment->name).second)) {
+        (!segment->removed && !names.emplace(segment->uid, segment->name).second)) {
       return error(Status::protocol, "its record of {} makes no sense", quote(segment->name));
     }
   }

@@ -31,6 +31,7 @@ Result<> Attachment::ask(const std::function<Message()>& request) {
   if (!named->segment) return error(Status::protocol, "The daemon described no segment.");
   segment_ = *named->segment;
   filling_ = named->filling;
+  lost_ = named->lost;
   return {};
 }
 
@@ -38,15 +39,20 @@ Result<> Attachment::open(const std::string& name) {
   TRY(check_name("segment name", name));
   if (options_.device) TRY(client_.heap_of(*options_.device));
   device_ = options_.device.value_or(0);
-  TRY(ask([&] {
-    return wire::OpenNamedT{.hold = hold_,
-                            .name = name,
-                            .write = options_.write,
-                            .wait_ms = to_wire(options_.wait),
-                            .create = options_.create,
-                            .gid = options_.group ? int64_t{*options_.group} : -1,
-                            .mode = options_.mode,
-                            .keep_ms = to_wire(options_.keep)};
+  const wire::OpenNamedT open{.hold = hold_,
+                              .name = name,
+                              .write = options_.write,
+                              .wait_ms = to_wire(options_.wait),
+                              .create = options_.create,
+                              .gid = options_.group ? int64_t{*options_.group} : -1,
+                              .mode = options_.mode,
+                              .keep_ms = to_wire(options_.keep)};
+  TRY(ask([&]() -> Message {
+    if (options_.owner.empty()) return open;
+    wire::OpenNamedOfT of_owner;
+    of_owner.owner = options_.owner;
+    of_owner.open = std::make_unique<wire::OpenNamedT>(open);
+    return of_owner;
   }));
   if (filling_) return {};
   TRY(check_expected(segment_.dtype, segment_.shape, first_shape(segment_)));

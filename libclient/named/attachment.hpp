@@ -58,6 +58,7 @@ class Attachment {
   mutable std::mutex mutex_;
   bool held_ = false;
   bool filling_ = false;
+  bool lost_ = false;
   int device_ = 0;
   // As the daemon last described it.
   wire::NamedSegmentT segment_;

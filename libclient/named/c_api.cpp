@@ -104,13 +104,21 @@ void vrampool_segment_close(vrampool_segment* segment) {
 }
 
 vrampool_status vrampool_segment_remove(vrampool_client* client, const char* name) {
+  return vrampool_segment_remove_of(client, name, nullptr);
+}
+
+vrampool_status vrampool_segment_remove_of(vrampool_client* client, const char* name,
+                                           const char* owner) {
   return guarded(client, [&]() -> Result<> {
     TRY(require(name, "name"));
     TRY(check_name("segment name", name));
+    SegmentOptions options;
+    if (owner != nullptr) TRY(options.set("owner", owner));
     int tries = 0;
-    TRY_VALUE(reply, client->connection().ask([&] {
+    TRY_VALUE(reply, client->connection().ask([&]() -> Message {
       ++tries;
-      return wire::RemoveNamedT{.name = name};
+      if (owner == nullptr) return wire::RemoveNamedT{.name = name};
+      return wire::RemoveNamedOfT{.owner = options.owner, .name = name};
     }));
     const auto done = reply.message.expect<wire::DoneT>();
     // A daemon may have removed it, and not lived to say so.

@@ -123,7 +123,12 @@ Result<> Attachment::publish(Stream stream) {
   auto told = ask(
       [&] { return wire::PublishNamedT{.hold = hold_, .bytes = size_.count(), .shape = shape_}; });
   if (!told && locks) (void)view_->allow(published, Access::read_write);
-  return told;
+  if (!told || !lost_) return told;
+  return error(Status::not_found,
+               "Segment {} was lost before it was published, since the daemon was replaced: only a "
+               "restart under systemd keeps segments. What is mapped stays valid, and no other "
+               "process can open it. Create the segment again.",
+               quote(segment_.name));
 }
 
 }  // namespace vrampool

@@ -54,9 +54,10 @@ Result<std::vector<int>> parse_devices(std::string_view input) {
 }
 
 Result<mode_t> parse_mode(std::string_view input) {
+  const std::string_view digits = input.substr(lowercase(input).starts_with("0o") ? 2 : 0);
   mode_t mode = 0;
-  const auto [end, failure] = std::from_chars(input.begin(), input.end(), mode, 8);
-  if (failure == std::errc{} && end == input.end() && mode <= ACCESSPERMS) return mode;
+  const auto [end, failure] = std::from_chars(digits.begin(), digits.end(), mode, 8);
+  if (failure == std::errc{} && end == digits.end() && mode <= ACCESSPERMS) return mode;
   return error(Status::invalid_argument, "{} is not an octal mode. Write it like 600 or 644.",
                quote(input));
 }
@@ -73,6 +74,11 @@ Result<gid_t> parse_group(std::string_view input) {
 }
 
 Result<> parse(SegmentOptions& options, const std::string& key, std::string_view value) {
+  if (key == "owner") {
+    TRY(check_name("user", value));
+    options.owner = value;
+    return {};
+  }
   if (key == "create") return assign(options.create, parse_choice(value, "false", "true"));
   if (key == "device") return assign(options.device, parse_device(value));
   if (key == "access") return assign(options.write, parse_choice(value, "read", "write"));
@@ -94,8 +100,8 @@ Result<> parse(SegmentOptions& options, const std::string& key, std::string_view
   if (key == "mode") return assign(options.mode, parse_mode(value));
   if (key == "group") return assign(options.group, parse_group(value));
   return error(Status::invalid_argument,
-               "There is no such option. They are create, device, access, wait, dtype, shape, "
-               "devices, placement, host_after, max_size, keep, mode and group.");
+               "There is no such option. They are owner, create, device, access, wait, dtype, "
+               "shape, devices, placement, host_after, max_size, keep, mode and group.");
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <string>
 
 #include "base/array.hpp"
 
@@ -14,6 +15,7 @@ struct SegmentOptions {
   Result<> set(std::string_view key, std::string_view value);
 
   // Of this opening. A duration that is unset has no end.
+  std::string owner;  // empty: the caller
   bool create = false;
   std::optional<int> device;
   bool write = false;

@@ -120,23 +120,24 @@ TEST_F(Lifetime, TheModeDecidesWhoReadsAndWritesAndOnlyTheOwnerGrowsOrRemoves) {
   make(owner, "open", 1_KiB, 3, "mode=666 max_size=1m");
 
   for (const char* options : {"", "create=true"}) {
-    EXPECT_TRUE(answers(other.ask(text("segment open private {}", options)), Status::denied,
-                        {"61001", "0600", "read"}));
+    EXPECT_TRUE(answers(other.ask(text("segment open private owner=61001 {}", options)),
+                        Status::denied, {"61001", "0600", "read"}));
   }
-  EXPECT_TRUE(answers(other.ask("segment open public access=write"), Status::denied, {"write"}));
-  other.must("segment open public");
+  EXPECT_TRUE(answers(other.ask("segment open public owner=61001 access=write"), Status::denied,
+                      {"write"}));
+  other.must("segment open public owner=61001");
   EXPECT_EQ(checked_size(other, "public", 2), 1_KiB);
-  other.must("segment open open access=write");
+  other.must("segment open open owner=61001 access=write");
   EXPECT_TRUE(answers(other.ask("segment fill open 2000 3"), Status::denied, {"Only", "61001"}));
-  EXPECT_TRUE(answers(other.ask("segment remove open"), Status::denied, {"61001"}));
+  EXPECT_TRUE(answers(other.ask("segment remove open 61001"), Status::denied, {"61001"}));
   EXPECT_TRUE(answers(other.ask("segment open mine create=true group=61001"), Status::denied,
                       {"not in group"}));
 
   TestClient root{daemon};
   make(root, "team", 1_KiB, 4, "mode=640 group=61002");
-  other.must("segment open team");
-  EXPECT_TRUE(answers(owner.ask("segment open team"), Status::denied));
-  root.must("segment remove private");
+  other.must("segment open team owner=root");
+  EXPECT_TRUE(answers(owner.ask("segment open team owner=0"), Status::denied));
+  root.must("segment remove private 61001");
 }
 
 TEST_F(Lifetime, ASegmentCountsAgainstItsOwnersCapAndNotItsReaders) {
@@ -150,7 +151,7 @@ TEST_F(Lifetime, ASegmentCountsAgainstItsOwnersCapAndNotItsReaders) {
                       {"'more'", "capped at 16.0 MiB"}));
 
   TestClient reader{daemon, {{"user", "61002"}}};
-  reader.must("segment open table");
+  reader.must("segment open table owner=61001");
   reader.malloc(16_MiB);
 }
 

@@ -75,6 +75,10 @@ Result<std::string> SegmentCommands::obey(vrampool_client* client, std::istream&
     segment = open(client, name, words);
     return std::string{info_of(segment).filling != 0 ? "filling" : "ready"};
   }
+  if (std::string owner; command == "remove" && words >> owner) {
+    check(vrampool_segment_remove_of(client, name.c_str(), owner.c_str()));
+    return std::string{};
+  }
   uint64_t first = 0;
   uint64_t second = 0;
   words >> first >> second;

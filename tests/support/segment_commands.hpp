@@ -6,7 +6,7 @@
 //   segment check NAME SEED          -> its size. It refreshes, and compares every byte.
 //   segment address NAME             -> the address
 //   segment close NAME
-//   segment remove NAME
+//   segment remove NAME [OWNER]
 #pragma once
 
 #include <vrampool/segment.h>

@@ -27,7 +27,8 @@ typedef struct vrampool_segment_options vrampool_segment_options;
 typedef struct vrampool_segment vrampool_segment;
 
 /* Of each opening:
- *   create      "true": if the name is free, become the segment's filler
+ *   owner       the user whose segment it is, by name or uid (default: the caller)
+ *   create      "true": if the name is the caller's and free, become the segment's filler
  *   device      the GPU that will use it (default: the first of the segment's that is visible)
  *   access      "read" (default) or "write"
  *   wait        how long to wait for another process that fills it (default "30min"), or "forever"
@@ -46,17 +47,20 @@ VRAMPOOL_API vrampool_status vrampool_segment_options_set(vrampool_segment_optio
                                                           const char* key, const char* value);
 VRAMPOOL_API void vrampool_segment_options_destroy(vrampool_segment_options* options);
 
-/* Maps the segment of this name, once it is published. Of all who open a free name with `create`,
- * one returns at once as its filler. If that one closes or dies before it publishes, the next
- * starts afresh. NULL options are the defaults. */
+/* Maps the segment of this name, once it is published. Each user's names are their own. Of all who
+ * open a free name with `create`, one returns at once as its filler. If that one closes or dies
+ * before it publishes, the next starts afresh. NULL options are the defaults. */
 VRAMPOOL_API vrampool_status vrampool_segment_open(vrampool_client* client, const char* name,
                                                    const vrampool_segment_options* options,
                                                    vrampool_segment** out);
 /* Waits for the device's work, and unmaps. During a graph capture that is put off until its end.
  * NULL does nothing. */
 VRAMPOOL_API void vrampool_segment_close(vrampool_segment* segment);
-/* Frees the name. Those who have the segment open keep it. For its owner and administrators. */
+/* Frees one of the caller's names. Those who have the segment open keep it. */
 VRAMPOOL_API vrampool_status vrampool_segment_remove(vrampool_client* client, const char* name);
+/* The same for an administrator, with `owner` as in the options. NULL is the caller. */
+VRAMPOOL_API vrampool_status vrampool_segment_remove_of(vrampool_client* client, const char* name,
+                                                        const char* owner);
 
 /* ---- Filling. New memory holds any bytes at all. */
 
@@ -71,7 +75,8 @@ VRAMPOOL_API vrampool_status vrampool_segment_allocate(vrampool_segment* segment
 VRAMPOOL_API vrampool_status vrampool_segment_grow(vrampool_segment* segment, uint64_t rows);
 /* Waits for the work on `stream`, brings the replicas up to date, and shows others the new size.
  * No other stream may have work on the segment. It is read-only from here on, unless it was opened
- * with access "write" and is not replicated. */
+ * with access "write" and is not replicated. VRAMPOOL_ERROR_NOT_FOUND means that it was lost with
+ * an earlier daemon: the caller keeps its bytes, and nobody else can open it. */
 VRAMPOOL_API vrampool_status vrampool_segment_publish(vrampool_segment* segment, void* stream);
 
 /* ---- Using */

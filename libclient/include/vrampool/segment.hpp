@@ -38,6 +38,9 @@ class Segment {
   static void remove(const Client& client, const std::string& name) {
     check(vrampool_segment_remove(client.get(), name.c_str()));
   }
+  static void remove(const Client& client, const std::string& name, const std::string& owner) {
+    check(vrampool_segment_remove_of(client.get(), name.c_str(), owner.c_str()));
+  }
 
   vrampool_segment* get() const noexcept { return segment_.get(); }
 
