@@ -179,6 +179,11 @@ Result<Trace> read_trace(const std::string& path) {
   TRY_VALUE(content, read_text(path));
   auto trace = parse_trace(content);
   if (!trace) return error(trace.status(), "{}, {}", quote(path), trace.error().message);
+  if (trace->events.empty()) {
+    return error(Status::invalid_argument,
+                 "{} has no event. Record it again, from a program that allocates in the pool.",
+                 quote(path));
+  }
   return trace;
 }
 

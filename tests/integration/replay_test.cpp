@@ -66,6 +66,7 @@ TEST(Traces, PastALimitAreRefused) {
   EXPECT_TRUE(mentions(read_trace(folder / "huge").error().message, {"1.00 GiB"}));
   EXPECT_TRUE(mentions(read_trace("/dev/zero").error().message, {"line 1"}));
   EXPECT_TRUE(mentions(read_trace(folder / "").error().message, {"directory"}));
+  EXPECT_EQ(read_trace(folder.write("empty", "# Recorded\n")).status(), Status::invalid_argument);
 }
 
 TEST(TheVerifier, FindsAChangedByteAnOverlapAndABadAlignment) {
