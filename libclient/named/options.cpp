@@ -27,10 +27,8 @@ Result<bool> parse_choice(std::string_view input, std::string_view no, std::stri
 }
 
 Result<std::optional<Duration>> parse_lasting(std::string_view input) {
-  if (lowercase(input) == "forever") return std::optional<Duration>{};
-  const auto duration = parse_duration(input);
-  if (duration) return std::optional{*duration};
-  return error(duration.status(), "{} For no end, write forever.", duration.error().message);
+  TRY_VALUE(duration, parse_time_limit(input));
+  return duration == forever ? std::nullopt : std::optional{duration};
 }
 
 Result<int> parse_device(std::string_view input) {
@@ -94,7 +92,10 @@ Result<> parse(SegmentOptions& options, const std::string& key, std::string_view
   if (key == "placement") {
     return assign(options.replicated, parse_choice(value, "striped", "replicated"));
   }
-  if (key == "host_after") return assign(options.host_after, parse_size(value));
+  if (key == "host_after") {
+    TRY(check_unit(value));
+    return assign(options.host_after, parse_size(value));
+  }
   if (key == "max_size") return assign(options.most, parse_size(value));
   if (key == "keep") return assign(options.keep, parse_lasting(value));
   if (key == "mode") return assign(options.mode, parse_mode(value));

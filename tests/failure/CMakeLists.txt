@@ -13,6 +13,7 @@ vrampool_test(failure_tests
     late_memory_test.cpp
     neighbour_test.cpp
     privacy_test.cpp
+    quantities_test.cpp
     raw_client.cpp
     restart_test.cpp
     users_test.cpp
