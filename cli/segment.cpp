@@ -26,6 +26,12 @@ Error error_of(const Exception& failure) {
 
 bool is_npy(const std::string& path) { return lowercase(path).ends_with(".npy"); }
 
+// Empty for the caller.
+std::string owner_of(const SegmentOptions& options) {
+  const auto owner = options.settings.find("owner");
+  return owner != options.settings.end() ? std::string{trim(owner->second)} : "";
+}
+
 // An array in a file.
 struct Input {
   std::string path;
@@ -128,12 +134,13 @@ Result<> check_segment_option(const std::string& key, const std::string& value) 
 }
 
 Result<> list_segments(const SegmentOptions& options) {
-  TRY_VALUE(json, fetch_json(wire::GetStatusT{}));
+  TRY_VALUE(json, fetch_json(wire::ListNamedT{.owner = owner_of(options)}));
   TRY_VALUE(pool, parse_status(json));
   if (options.json) return print(segments_json(json));
-  return print(pool.segments.empty()
-                   ? "No segments. Make one with `vrampool segment put NAME FILE`.\n"
-                   : segment_table(pool));
+  if (!pool.segments.empty()) return print(segment_table(pool));
+  const std::string owner = owner_of(options);
+  return print(text("No segments of {}. `vrampool status` lists every user's.\n",
+                    owner.empty() ? "yours" : quote(owner)));
 }
 
 Result<> put_segment(const SegmentOptions& options) try {
@@ -180,7 +187,10 @@ Result<> get_segment(const SegmentOptions& options) try {
 }
 
 Result<> remove_segment(const SegmentOptions& options) {
-  TRY(ask_daemon(wire::RemoveNamedT{.name = options.name}));
+  const std::string owner = owner_of(options);
+  TRY(ask_daemon(owner.empty()
+                     ? Message{wire::RemoveNamedT{.name = options.name}}
+                     : Message{wire::RemoveNamedOfT{.owner = owner, .name = options.name}}));
   return {};
 }
 
