@@ -1,13 +1,17 @@
 """test_segments.py runs these in a pool of each backend. They compute nothing on a GPU."""
 
+import array
 import copy
 import gc
+import json
 import os
 import pickle
+import pwd
 
 import numpy as np
 import pytest
 import torch
+from pools import BIN, execute
 
 import vrampool
 from vrampool import Segment, Status
@@ -30,13 +34,20 @@ def exists(name):
     return True
 
 
-def make(array=TABLE, **options):
+def make(**options):
     segment = Segment("table", create=True, **options)
     assert segment.filling
-    segment.allocate(array.dtype, array.shape)
-    segment.write(array)
+    segment.allocate(TABLE.dtype, TABLE.shape)
+    segment.write(TABLE)
     segment.publish()
     return segment
+
+
+def written(data, dtype="float32", shape=TABLE.shape, offset=0):
+    with Segment("table", create=True) as segment:
+        segment.allocate(dtype, shape)
+        segment.write(data, offset)
+        return segment.read(offset)
 
 
 def same(tensor, original):
@@ -77,6 +88,97 @@ def test_a_loader_may_return_a_mapped_file(tmp_path):
     np.save(tmp_path / "table.npy", TABLE)
     table = shared("table", lambda: np.load(tmp_path / "table.npy", mmap_mode="r"))
     assert same(table, torch.from_numpy(TABLE))
+
+
+UNUSUAL_TABLES = {
+    "big-endian": TABLE.astype(">f4"),
+    "Fortran order": np.asfortranarray(TABLE),
+    "backwards": TABLE[::-1].copy()[::-1],
+    "a field": np.rec.fromarrays([TABLE, TABLE], dtype="f4,i1").f0,
+    "transposed tensor": torch.from_numpy(TABLE.T.copy()).requires_grad_().T,
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL_TABLES)
+def test_layout_and_byte_order_change_no_value(kind):
+    table = UNUSUAL_TABLES[kind]
+    assert written(table, table.dtype) == TABLE.tobytes()
+    assert same(shared("table", lambda: table), torch.from_numpy(TABLE))
+    assert same(shared_state_dict("table", lambda: {"t": table})["t"], torch.from_numpy(TABLE))
+
+
+def test_what_is_written_in_several_pieces_is_whole():
+    large = np.arange(1030 * 1024, dtype=np.complex128).reshape(1030, 1024) * (1 + 2j)
+    for data in (large.astype(">c16").T, torch.from_numpy(large.conj()).conj().T):
+        # A failure would else print all of it.
+        assert bool(written(data, "complex128", (1024, 1030)) == large.T.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("data", "offset", "cause"),
+    [
+        (np.array([1, 2, 3, 4], np.int32), 0, r"float32 \[3, 4\], and the data is int32 \[4\]"),
+        (np.ones(4), 0, "float64"),
+        (np.ones(4, np.uint8), 0, "uint8"),
+        (array.array("i", [1]), 0, "int32"),
+        (torch.ones(4, dtype=torch.bfloat16), 0, "bfloat16"),
+        (TABLE.T.copy(), 0, "rows differ"),
+        (TABLE[0], 1, "not a multiple of 4"),
+        (TABLE[:1], 4, "not a multiple of 16"),
+        ([1.0, 2.0], 0, "Convert the list"),
+        (np.array([None]), 0, "Python objects"),
+    ],
+)
+def test_a_write_that_would_read_back_as_something_else_is_refused(data, offset, cause):
+    with pytest.raises((vrampool.Error, TypeError), match=cause):
+        written(data, offset=offset)
+
+
+def test_bytes_and_rows_that_line_up_are_copied_as_they_are():
+    content = TABLE.tobytes()
+    for data in (content, bytearray(content), TABLE.data.cast("B"), TABLE.reshape(3, 2, 2)):
+        assert written(data) == content
+    assert written(TABLE[1:], offset=16) == content[16:]
+    assert written(TABLE[:0], offset=48) == b""
+    assert written(TABLE, "uint8", 48) == content
+    assert written(TABLE.view(np.uint16), "bfloat16", (3, 8)) == content
+    assert written(torch.tensor(2.0), shape=()) == np.float32(2).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("modes", "meant"),
+    [
+        ((440, 0o440, "440", "0o440", np.int64(0o440)), "0440"),
+        ((400, 0o400), "0400"),
+        ((444, 0o444), "0444"),
+        ((644, 0o644, "0644"), "0644"),
+        ((770, 0o770), "0770"),
+    ],
+)
+def test_a_mode_is_written_as_for_chmod_or_in_octal(modes, meant):
+    for mode in modes:
+        with make(mode=mode):
+            listed = execute([BIN / "vrampool", "segment", "ls", "--json"], None).stdout
+        assert [each["mode"] for each in json.loads(listed)["segments"]] == [meant], mode
+
+
+def test_an_owner_is_a_name_or_a_number():
+    table = shared("table", lambda: TABLE, owner=os.geteuid())
+    assert same(shared("table", owner=pwd.getpwuid(os.geteuid()).pw_name), table)
+    with pytest.raises(vrampool.Error, match="no segment 'table' of user 61001"):
+        shared("table", pytest.fail, owner=61001)
+    with pytest.raises(vrampool.Error, match="no segment 'table' of user 61001"):
+        Segment.remove("table", owner=61001)
+    Segment.remove("table", owner=os.geteuid())
+
+
+@gpu_only
+def test_publishing_waits_for_the_current_stream(monkeypatch):
+    streams = []
+    monkeypatch.setattr(vrampool._segment, "_publish", lambda _, stream: streams.append(stream))
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        make().close()
+    assert streams == [side.cuda_stream]
 
 
 def test_a_view_keeps_the_mapping_alive_even_once_the_name_is_removed():
@@ -207,9 +309,9 @@ def test_numpy_and_memoryview_see_the_same_read_only_bytes_and_keep_them():
         arrays = [np.asarray(segment), np.from_dlpack(segment), np.asarray(segment.buffer())]
         assert np.array(segment).flags.writeable
         assert not hasattr(segment, "__cuda_array_interface__")
-    for array in arrays:
-        np.testing.assert_array_equal(array, TABLE, strict=True)
-        assert (array.ctypes.data, array.flags.writeable) == (address, False)
+    for each in arrays:
+        np.testing.assert_array_equal(each, TABLE, strict=True)
+        assert (each.ctypes.data, each.flags.writeable) == (address, False)
 
 
 @host_only

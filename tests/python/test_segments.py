@@ -1,8 +1,13 @@
 """Named segments from Python. segment_checks.py has what needs only one process."""
 
+import subprocess
+import sys
+import tempfile
+
 import numpy as np
 import pytest
-from pools import MIB, ROOT, reports
+from pools import MIB, PATIENCE, ROOT, reports
+from releases import daemon_in
 
 CHECKS = ("-m", "pytest", "-p", "no:cacheprovider", ROOT / "tests/python/segment_checks.py")
 
@@ -50,3 +55,25 @@ def test_numpy_and_the_command_read_each_others_files(host_pool, tmp_path, dtype
     host_pool.command("segment", "get", "array", tmp_path / "out.npy")
     host_pool.command("segment", "rm", "array")
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), array, strict=True)
+
+
+FILLS_ACROSS_A_RESTART = """
+import torch, vrampool, vrampool.torch
+
+publish = vrampool.Segment.publish
+vrampool.Segment.publish = lambda segment: (input("filled\\n"), publish(segment))
+print(vrampool.torch.shared("table", lambda: torch.arange(3)).tolist())
+"""
+
+
+def test_a_filler_whose_segment_is_lost_with_the_daemon_keeps_its_tensor_and_is_told():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with tempfile.TemporaryDirectory(prefix="vrampool-", dir="/tmp") as folder:
+        with daemon_in(folder) as pool:
+            command = [sys.executable, "-c", FILLS_ACROSS_A_RESTART]
+            filler = subprocess.Popen(command, env=pool.environment, text=True, **pipes)
+            assert filler.stdout.readline() == "filled\n"
+        with daemon_in(folder):
+            out, err = filler.communicate("\n", PATIENCE)
+    assert out == "[0, 1, 2]\n", err
+    assert "'table' was lost" in err

@@ -2,13 +2,17 @@
 
 import ctypes
 import math
+import numbers
 import operator
+import re
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
 from vrampool import _dlpack
+from vrampool._arrays import CODES, dtype_name, source_of
 from vrampool._client import client
 from vrampool._library import Error, Status, checked, function, unsigned
 
@@ -35,7 +39,7 @@ _set_option = checked("vrampool_segment_options_set", c_void_p, c_char_p, c_char
 _destroy_options = function("vrampool_segment_options_destroy", None, c_void_p)
 _open = checked("vrampool_segment_open", c_void_p, c_char_p, c_void_p, POINTER(c_void_p))
 _close = function("vrampool_segment_close", None, c_void_p)
-_remove = checked("vrampool_segment_remove", c_void_p, c_char_p)
+_remove = checked("vrampool_segment_remove_of", c_void_p, c_char_p, c_char_p)
 _allocate = checked("vrampool_segment_allocate", c_void_p, c_char_p, c_void_p, c_size_t)
 _grow = checked("vrampool_segment_grow", c_void_p, c_uint64)
 _publish = checked("vrampool_segment_publish", c_void_p, c_void_p)
@@ -44,30 +48,7 @@ _write = checked("vrampool_segment_write", c_void_p, c_uint64, c_void_p, c_size_
 _read = checked("vrampool_segment_read", c_void_p, c_uint64, c_void_p, c_size_t)
 _get_info = checked("vrampool_segment_get_info", c_void_p, POINTER(_Info))
 
-# NumPy's code for each dtype that it has, and the struct module's where a memoryview takes it.
-_CODES: dict[str, tuple[str, Any]] = {
-    "bool": ("|b1", "?"),
-    "int8": ("|i1", "b"),
-    "int16": ("<i2", "h"),
-    "int32": ("<i4", "i"),
-    "int64": ("<i8", "q"),
-    "uint8": ("|u1", "B"),
-    "uint16": ("<u2", "H"),
-    "uint32": ("<u4", "I"),
-    "uint64": ("<u8", "Q"),
-    "float16": ("<f2", None),
-    "float32": ("<f4", "f"),
-    "float64": ("<f8", "d"),
-    "complex64": ("<c8", None),
-    "complex128": ("<c16", None),
-}
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_WRITE_PIECE = 16 << 20
-
-
-def dtype_name(dtype: object) -> str:
-    """Of a string, or of a dtype of NumPy's or PyTorch's."""
-    return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
 
 
 def _c_text(text: str) -> bytes:
@@ -76,11 +57,21 @@ def _c_text(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def _mode_text(mode: int) -> str:
+    """Of 0o640, and of 640 as chmod takes it.
+
+    Only 400 to 511 can be read both ways. Those taken as digits here would else be modes that
+    nobody means: 440 is 0o670, and 444 is 0o674.
+    """
+    as_digits = mode > 0o777 or re.fullmatch("4[046][046]|500", str(mode))
+    return str(mode) if as_digits else f"{mode:o}"
+
+
 def _option_text(key: str, value: object) -> str:
     if key == "dtype":
         return dtype_name(value)
-    if key == "mode" and isinstance(value, int):
-        return f"{value:o}"
+    if key == "mode" and isinstance(value, numbers.Integral):
+        return _mode_text(int(value))
     if isinstance(value, Iterable) and not isinstance(value, str):
         return ",".join(map(str, value))
     return str(value)
@@ -135,9 +126,9 @@ class Segment:
         self._lent: _Opening | None = None
 
     @staticmethod
-    def remove(name: str) -> None:
+    def remove(name: str, *, owner: str | int | None = None) -> None:
         """Frees the name. Those who have the segment open keep it."""
-        _remove(client().handle, _c_text(name))
+        _remove(client().handle, _c_text(name), None if owner is None else _c_text(str(owner)))
 
     def close(self) -> None:
         """Lets go of the segment, as soon as no array of it is left."""
@@ -205,20 +196,29 @@ class Segment:
     def grow(self, rows: int) -> None:
         self._call(_grow, unsigned("rows", rows))
 
-    def publish(self, stream: int = 0) -> None:
+    def publish(self, stream: int | None = None) -> None:
+        """Waits for `stream`: by default PyTorch's current one, or else the legacy stream."""
+        if stream is None:
+            torch = sys.modules.get("torch")
+            in_use = torch and client().backend == "cuda" and torch.cuda.is_initialized()
+            stream = torch.cuda.current_stream(self.device).cuda_stream if torch and in_use else 0
         self._call(_publish, stream)
 
     def refresh(self) -> None:
         self._call(_refresh)
 
     def write(self, data: Any, offset: int = 0) -> None:
-        """Copies a contiguous buffer, such as bytes or a NumPy array, to an offset in bytes."""
-        view = memoryview(data)
-        self._check_range(offset, view.nbytes)
-        # In pieces, since ctypes gives the address of no read-only buffer but bytes.
-        for at in range(0, view.nbytes, _WRITE_PIECE):
-            piece = view.cast("B")[at : at + _WRITE_PIECE].tobytes()
-            self._call(_write, offset + at, piece, len(piece))
+        """Copies bytes, or an array or tensor of the segment's dtype, to an offset in bytes.
+
+        An array may have any layout and byte order, and must line up with the segment's rows.
+        """
+        source = source_of(data)
+        self.read(0, 0)  # refuses a segment that has no memory
+        pieces = source.pieces_for(self.name, self.dtype, self.shape, offset)
+        self._check_range(offset, source.nbytes)
+        for piece in pieces:
+            self._call(_write, offset, piece, len(piece))
+            offset += len(piece)
 
     def read(self, offset: int = 0, size: int | None = None) -> bytearray:
         """A copy of `size` bytes, or of all that follow the offset."""
@@ -263,7 +263,7 @@ class Segment:
     def buffer(self) -> memoryview:
         """On the host backend. A dtype or an empty shape that a memoryview lacks gives bytes."""
         view = self._host_bytes()
-        _, code = _CODES.get(self.dtype, ("", None))
+        _, code = CODES.get(self.dtype, ("", None))
         return view.cast(code, self.shape) if code and math.prod(self.shape) else view
 
     def __buffer__(self, _flags: int) -> memoryview:
@@ -277,9 +277,9 @@ class Segment:
 
     def _typestr(self) -> str:
         self.read(0, 0)  # refuses a segment that has no memory
-        if self.dtype not in _CODES:
+        if self.dtype not in CODES:
             raise TypeError(f"NumPy has no {self.dtype}. Use from_dlpack() on the segment.")
-        return _CODES[self.dtype][0]
+        return CODES[self.dtype][0]
 
     def _host_bytes(self) -> memoryview:
         if client().backend != "host":

@@ -12,9 +12,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from vrampool._arrays import dtype_name
 from vrampool._client import client
 from vrampool._library import Error, Status
-from vrampool._segment import Segment, dtype_name
+from vrampool._segment import Segment
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,16 +32,14 @@ def shared(name: str, loader: Callable[[], Any] | None = None, **options: object
 
     If there is none yet, one of the processes that ask calls `loader`, which returns a tensor or a
     NumPy array, and the others wait. The options are those of `vrampool.Segment`, and `device` is
-    the current one by default. Without `access="write"`, a write to the tensor faults.
+    the current one by default. The name is this user's, unless `owner` gives another. Without
+    `access="write"`, a write to the tensor faults.
     """
     import torch
 
     with _open(name, loader is not None, options) as segment:
         if loader is not None and segment.filling:
-            with warnings.catch_warnings():
-                # numpy.load(mmap_mode="r") gives such an array, and it is only read.
-                warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-                source = _plain(loader(), f"What the loader of segment {name!r} returned")
+            source = _plain(loader(), f"What the loader of segment {name!r} returned")
             segment.allocate(source.dtype, source.shape)
             torch.from_dlpack(segment).copy_(source)
             _publish(segment)
@@ -89,8 +88,10 @@ def _open(name: str, create: bool, options: dict[str, object]) -> Segment:
 def _plain(value: object, what: str) -> "Tensor":
     import torch
 
-    if isinstance(value, torch.Tensor) or hasattr(value, "__array_interface__"):
-        tensor = torch.as_tensor(value).detach()
+    if hasattr(value, "__array_interface__"):
+        value = _from_numpy(value)
+    if isinstance(value, torch.Tensor):
+        tensor = value.detach()
         if tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_meta:
             return tensor
     raise Error(
@@ -100,11 +101,28 @@ def _plain(value: object, what: str) -> "Tensor":
     )
 
 
-def _publish(segment: Segment) -> None:
+def _from_numpy(value: object) -> "Tensor":
+    import numpy
     import torch
 
-    on_gpu = client().backend == "cuda"
-    segment.publish(torch.cuda.current_stream(segment.device).cuda_stream if on_gpu else 0)
+    array = numpy.asarray(value)
+    # PyTorch takes none of these as they are.
+    if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    with warnings.catch_warnings():
+        # numpy.load(mmap_mode="r") gives such an array, and it is only read.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def _publish(segment: Segment) -> None:
+    try:
+        segment.publish()
+    except Error as failure:
+        if failure.status != Status.NOT_FOUND:
+            raise
+        # The caller has its data, and the others load theirs again: no reason to end a job.
+        warnings.warn(str(failure), RuntimeWarning, stacklevel=3)
 
 
 def _aligned(size: int) -> int:
