@@ -35,7 +35,7 @@ Error NamedSegments::no_such_segment(const Session& session, const std::string& 
   const auto namesake = std::ranges::find_if(
       names_, [&](const auto& entry) { return entry.first.second == name.second; });
   const bool own = name.first == session.user.uid;
-  std::string advice = own ? "`vrampool segment ls` lists theirs."
+  std::string advice = own ? "`vrampool segment ls` lists yours."
                            : "Only they can create it. `vrampool status` lists every user's.";
   if (namesake != names_.end()) {
     advice += text(" User {0} has one of that name: give {0} as the `owner` if you mean it.",
