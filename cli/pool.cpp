@@ -3,15 +3,34 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <thread>
 
 namespace vrampool::cli {
+namespace {
 
-Result<Message> ask_daemon(Message request, const std::string& path) {
+constexpr Duration successor_patience = 10s;
+
+Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
   TRY_VALUE(socket, Socket::connect(path));
   TRY(socket.greet());
+  Message request;
+  request.body = body;
   TRY_VALUE(reply, socket.call(std::move(request)));
   TRY(reply.expect<wire::DoneT>());
   return std::move(reply);
+}
+
+}  // namespace
+
+Result<Message> ask_daemon(Message request, const std::string& path) {
+  auto reply = ask_once(request.body, path);
+  if (reply || !was_cut_off(reply.error())) return reply;
+  const TimePoint deadline = Clock::now() + successor_patience;
+  while (reply.status() == Status::no_daemon && Clock::now() < deadline) {
+    std::this_thread::sleep_for(100ms);
+    reply = ask_once(request.body, path);
+  }
+  return reply;
 }
 
 Result<std::string> fetch_json(Message request, const std::string& path) {

@@ -3,7 +3,8 @@ target_link_libraries(heap PUBLIC base)
 
 add_library(vrampool SHARED
   c_api.cpp c_boundary.cpp chunk_source.cpp client.cpp connection.cpp device_heap.cpp fences.cpp fork.cpp
-  interrupt.cpp joining.cpp lending.cpp nccl.cpp process_client.cpp reclaimer.cpp recorder.cpp)
+  interrupt.cpp joining.cpp kept_fds.cpp lending.cpp nccl.cpp process_client.cpp reclaimer.cpp
+  recorder.cpp)
 target_sources(vrampool PRIVATE
   named/attachment.cpp named/c_api.cpp named/dlpack.cpp named/filling.cpp named/options.cpp
   named/view.cpp)

@@ -96,16 +96,16 @@ void ChunkSource::give_verdict(RequestId refused, bool recovered) {
 }
 
 Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply reply,
-                                      const std::string& lender) {
+                                      const wire::FetchT* ticket) {
   const bool needs_fds = backend_.kind() == BackendKind::cuda;
   const UniqueFd no_fd;
   std::map<Address, Mapping> fresh;
+  std::vector<SpareFd> spares;
   for (size_t first = 0; first < chunks.size(); first += max_message_fds) {
     const auto part = batch(chunks, first, max_message_fds);
-    if ((first != 0 || !lender.empty()) && needs_fds) {
+    if ((first != 0 || ticket != nullptr) && needs_fds) {
       reply = {};
-      TRY_VALUE(fetched, connection_.call(wire::FetchT{
-                             .device = uuid_, .chunks = to_wire(part), .lender = lender}));
+      TRY_VALUE(fetched, fetch(part, ticket));
       // A daemon other than the one that granted them does not know these chunks.
       if (!fetched || fetched->message.expect<wire::GrantedT>().status() == Status::not_found) {
         return false;
@@ -121,6 +121,7 @@ Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply 
       TRY_VALUE(mapping, backend_.map(device_, part[i].base, part[i].size,
                                       needs_fds ? reply.fds[i] : no_fd));
       fresh.emplace(part[i].base, std::move(mapping));
+      if (needs_fds && ticket == nullptr) spares.emplace_back(reply.fds[i]);
     }
   }
   const std::lock_guard lock{mutex_};
@@ -128,7 +129,20 @@ Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply 
     TRY(allow(run, accessors_));
   }
   mappings_.merge(fresh);
+  for (size_t i = 0; i < spares.size(); ++i) {
+    connection_.kept_fds().keep(uuid_, chunks[i].id, std::move(spares[i]));
+  }
   return true;
+}
+
+Result<std::optional<Reply>> ChunkSource::fetch(std::span<const ChunkPlace> chunks,
+                                                const wire::FetchT* ticket) {
+  wire::FetchT request{.device = uuid_, .chunks = to_wire(chunks)};
+  if (ticket == nullptr) return connection_.call(std::move(request));
+  request.lender = ticket->lender;
+  request.kept = ticket->kept;
+  TRY_VALUE(reply, connection_.ask([&] { return request; }));
+  return std::optional{std::move(reply)};
 }
 
 Result<> ChunkSource::allow(const RawMapping& range, std::span<const int> devices) {
@@ -156,6 +170,7 @@ Result<> ChunkSource::unmap(const ChunkPlace& chunk) {
   const std::lock_guard lock{mutex_};
   TRY(backend_.unmap(mappings_.at(chunk.base)));
   mappings_.erase(chunk.base);
+  connection_.kept_fds().drop(uuid_, chunk.id);
   return {};
 }
 
@@ -182,12 +197,16 @@ Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {
     places.push_back({ChunkId{chunk.id()}, at, Bytes{chunk.size()}});
     at += chunk.size();
   }
-  TRY_VALUE(mapped, map_granted(places, {}, ticket.lender));
+  TRY_VALUE(mapped, map_granted(places, {}, &ticket));
   if (!mapped) {
-    return error(Status::not_found,
-                 "The daemon cannot pass on this block: its sender has freed it or ended, belongs "
-                 "to another user or pool, or got the memory before the daemon last started. Keep "
-                 "the sender running, or send a copy through the host.");
+    return error(
+        Status::not_found,
+        "The daemon cannot pass on this block: its sender has freed it or ended, or belongs "
+        "to another user or pool. Keep the sender running, or send a copy through the "
+        "host.{}",
+        ticket.kept ? ""
+                    : " If the daemon has restarted, the sender had no fd to spare for it: "
+                      "raise its `ulimit -Hn`, and upgrade its library.");
   }
   const std::lock_guard lock{mutex_};
   borrowed_.emplace(base, std::move(reservation));

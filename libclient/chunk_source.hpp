@@ -45,9 +45,12 @@ class ChunkSource {
 
  private:
   // False if the daemon went away in the middle. `reply` has the first fds, unless there is a
-  // lender.
+  // ticket.
   Result<bool> map_granted(std::span<const ChunkPlace> chunks, Reply reply,
-                           const std::string& lender = {});
+                           const wire::FetchT* ticket = nullptr);
+  // With a ticket, any daemon will do. Without, it is empty if the daemon went away.
+  Result<std::optional<Reply>> fetch(std::span<const ChunkPlace> chunks,
+                                     const wire::FetchT* ticket);
   Result<> allow(const RawMapping& range, std::span<const int> devices);
 
   Connection& connection_;

@@ -1,6 +1,7 @@
 // Requests and replies. Joining and reconnecting are in joining.cpp.
 #include "libclient/connection.hpp"
 
+#include "base/scope_exit.hpp"
 #include "base/thread.hpp"
 #include "base/timeline.hpp"
 #include "libclient/interrupt.hpp"
@@ -55,12 +56,13 @@ void Connection::stop() {
 Result<> Connection::await_daemon(std::unique_lock<std::mutex>& lock) {
   if (admitted_) return {};
   const InterruptWatch interrupt;
-  const TimePoint deadline = Clock::now() + wait_;
+  const TimePoint began = Clock::now();
   while (!admitted_) {
     if (interrupt.fired()) {
       return error(Status::interrupted, "Interrupted while waiting for the daemon to come back.");
     }
-    if (stopping_ || Clock::now() >= deadline) {
+    const Duration limit = successor_expected_ ? std::max(wait_, successor_patience) : wait_;
+    if (stopping_ || Clock::now() - began >= limit) {
       return error(Status::no_daemon,
                    "The daemon went away, and none came within the job's wait of {}. The memory "
                    "already held stays usable. {}",
@@ -161,6 +163,7 @@ void Connection::run() {
 
     std::unique_lock lock{mutex_};
     Error failure = received.error();
+    successor_expected_ = true;
     for (Duration pause = 5ms;; pause = std::min<Duration>(pause * 2, 250ms)) {
       connected_ = admitted_ = false;
       yield_wanted_ = false;
@@ -174,6 +177,7 @@ void Connection::run() {
       if (joined) break;
       failure = joined.error();
       lock.lock();
+      successor_expected_ = false;
     }
   }
 }
@@ -195,6 +199,7 @@ void Connection::dispatch(Reply received) {
     if (on_reclaim_) on_reclaim_(reclaim->device, Bytes{reclaim->bytes});
     return;
   }
+  if (const auto* recall = message.as<wire::RecallT>()) return answer(*recall);
   std::unique_lock lock{mutex_};
   if (const auto* yield = message.as<wire::YieldT>()) {
     yield_wanted_ = yield->wanted;
@@ -217,6 +222,18 @@ void Connection::dispatch(Reply received) {
   }
   lock.unlock();
   changed_.notify_all();
+}
+
+void Connection::answer(const wire::RecallT& recall) {
+  const ClosedOnFork copies =
+      ClosedOnFork::adopt([&] { return kept_fds_.copies(recall.device, recall.chunks); });
+  Message reply{wire::RecalledT{.number = recall.number}};
+  // They are only lent to the message.
+  const ScopeExit take_back{[&] {
+    for (UniqueFd& fd : reply.fds) fd.release();
+  }};
+  for (size_t i = 0; i < copies.size(); ++i) reply.fds.emplace_back(copies[i].get());
+  post(reply);
 }
 
 void Connection::settle(Pending& pending, Reply reply) {

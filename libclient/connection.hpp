@@ -17,7 +17,7 @@
 #include "ipc/job_options.hpp"
 #include "ipc/socket.hpp"
 #include "ipc/stats_page.hpp"
-#include "libclient/fork.hpp"
+#include "libclient/kept_fds.hpp"
 
 namespace vrampool {
 
@@ -27,10 +27,17 @@ struct ClientOptions {
   JobOptions job_options;
 };
 
+// How long a restart may take: a stuck daemon is ended after 30 s, and the next opens every GPU.
+constexpr Duration successor_patience = 60s;
+
 struct Reply {
   Message message;
   ClosedOnFork fds;
 };
+
+// Socket::greet(), with the patience for a daemon that systemd has yet to start. Ctrl-C ends it if
+// it is a call of the program's that waits.
+Result<wire::WelcomeT> await_welcome(const Socket& socket, bool interruptible);
 
 class Connection {
  public:
@@ -49,10 +56,12 @@ class Connection {
   const std::string& job_name() const { return job_name_; }
   std::string lease_name() const;
   StatsSlot& stats_slot(int device) const { return stats_page_.slot(device); }
+  // The socket thread answers a Recall from these.
+  KeptFds& kept_fds() { return kept_fds_; }
 
   // Waits for the reply, as long as the daemon keeps saying that the request is queued. With no
-  // daemon, waits for one for the job's `wait`. If the daemon goes away after the request was sent,
-  // the reply is empty, and the caller may try again.
+  // daemon, waits for one for the job's `wait`, or longer if one is on its way. If the daemon goes
+  // away after the request was sent, the reply is empty, and the caller may try again.
   Result<std::optional<Reply>> call(Message request);
   // call(), tried again until one daemon answers.
   Result<Reply> ask(const std::function<Message()>& request);
@@ -92,6 +101,7 @@ class Connection {
 
   void run();
   void dispatch(Reply received);
+  void answer(const wire::RecallT& recall);
   Result<> reconnect();
   // These need mutex_.
   void send(const Message& message);
@@ -106,6 +116,7 @@ class Connection {
   ClosedOnFork lease_;
   ClosedOnFork stats_fd_;
   StatsPage stats_page_;
+  KeptFds kept_fds_;
   OnReclaim on_reclaim_;
   std::atomic<bool> yield_wanted_ = false;
   std::thread thread_;
@@ -118,6 +129,8 @@ class Connection {
   // every Join would keep them trying for ever.
   bool connected_ = false;
   bool admitted_ = false;
+  // Until a reconnect fails, and while the socket has taken one: systemd's does between daemons.
+  bool successor_expected_ = false;
   bool stopping_ = false;
   std::string why_disconnected_;
   std::string lease_name_;

@@ -9,25 +9,40 @@
 #include "libclient/interrupt.hpp"
 
 namespace vrampool {
-namespace {
 
-// For a process that has not joined, and so does not know the pool's `wait`.
-constexpr Duration successor_patience = 60s;
-
-}  // namespace
+Result<wire::WelcomeT> await_welcome(const Socket& socket, bool interruptible) {
+  Message hello{wire::HelloT{.oldest_version = 1, .newest_version = wire_version}};
+  hello.request = RequestId{1};
+  // A daemon that refuses the connection has left its reason to be read.
+  const auto sent = socket.try_send(hello);
+  if (!sent && !was_cut_off(sent.error())) return sent.error();
+  std::optional<InterruptWatch> interrupt;
+  for (Duration waited{}; !socket.wait_readable(20ms); waited += 20ms) {
+    if (interruptible && !interrupt) interrupt.emplace();
+    if (interrupt && interrupt->fired()) {
+      return error(Status::interrupted, "Interrupted while waiting for the daemon to answer.");
+    }
+    if (waited >= successor_patience) {
+      return error(Status::no_daemon,
+                   "The daemon did not answer in {}. Check it with `systemctl status vrampoold`.",
+                   successor_patience);
+    }
+  }
+  TRY_VALUE(reply, socket.receive(0s));
+  TRY(reply.expect<wire::WelcomeT>());
+  return std::move(*reply.body.AsWelcome());
+}
 
 Result<std::unique_ptr<Connection>> Connection::open(const ClientOptions& options) {
   std::unique_ptr<Connection> connection{new Connection};
   connection->options_ = options;
-  TRY(connection->greet());
-  for (;;) {
-    const auto joined = connection->join();
-    if (joined) break;
-    // A socket that has ended is readable. A process may queue for hours, and daemons restart.
-    const bool ended =
-        joined.status() == Status::no_daemon && connection->socket_.wait_readable(0s);
-    if (!ended) return joined.error();
+  Result<> joined = connection->greet();
+  if (joined) joined = connection->join();
+  // A process may queue for hours, and daemons restart.
+  while (!joined) {
+    if (!was_cut_off(joined.error())) return joined.error();
     TRY(connection->greet_successor());
+    joined = connection->join();
   }
   connection->connected_ = connection->admitted_ = true;
   return connection;
@@ -41,6 +56,7 @@ Result<> Connection::join() {
 
 Result<> Connection::greet_successor() {
   const InterruptWatch interrupt;
+  // This process has not joined, and so does not know the pool's `wait`.
   const TimePoint deadline = Clock::now() + options_.job_options.wait.value_or(successor_patience);
   for (;;) {
     std::this_thread::sleep_for(100ms);
@@ -74,8 +90,9 @@ Result<> Connection::greet() {
     const std::lock_guard lock{mutex_};
     if (stopping_) return error(Status::no_daemon, "The client is closing.");
     replace_socket(std::move(socket));
+    successor_expected_ = true;
   }
-  TRY_VALUE(welcome, socket_.greet());
+  TRY_VALUE(welcome, await_welcome(socket_, /*interruptible=*/job_name_.empty()));
   TRY_VALUE(kind, parse_backend(welcome.backend));
   if (!backend_) {
     TRY_VALUE(backend, open_backend(kind));

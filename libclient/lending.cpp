@@ -54,6 +54,7 @@ vrampool_status vrampool_lend(vrampool_client* client, int device, void* address
     for (const ChunkPlace& chunk : chunks) {
       fetch.chunks.emplace_back(number(chunk.id), chunk.size.count());
     }
+    fetch.kept = client->connection().kept_fds().has_all(fetch.device, fetch.chunks);
     const std::vector<uint8_t> encoded = encode(Message{std::move(fetch)});
     *ticket = std::malloc(encoded.size());
     if (*ticket == nullptr) throw std::bad_alloc{};

@@ -17,8 +17,13 @@ namespace {
 
 constexpr size_t most_blocks = 4;
 
-int64_t count_fds() {
-  return std::distance(std::filesystem::directory_iterator{"/proc/self/fd"}, {});
+// The library numbers its chunks' fds above this. One that leaked would show in the driver's count.
+constexpr int highest_ordinary_fd = 512;
+
+int64_t count_fds(int highest = INT32_MAX) {
+  return std::ranges::count_if(
+      std::filesystem::directory_iterator{"/proc/self/fd"},
+      [&](const auto& entry) { return std::stoi(entry.path().filename()) <= highest; });
 }
 
 std::vector<int> visible_gpus() {
@@ -127,7 +132,7 @@ void rest(const Tenant& tenant, int64_t fds_at_first) {
       tenant.seat.held_bytes.at(tenant.gpus[device]) = stats.held_bytes;
     }
     // A connection has its socket, its lease and its stats page.
-    tenant.seat.leaked_fds = count_fds() - fds_at_first - 3;
+    tenant.seat.leaked_fds = count_fds(highest_ordinary_fd) - fds_at_first - 3;
     tenant.seat.audited = audit;
     std::this_thread::sleep_for(20ms);
   }

@@ -14,6 +14,7 @@ vrampool_test(integration_tests
     run_test.cpp
     sharing_test.cpp
     streams_test.cpp
+    successor_test.cpp
     turns_test.cpp
   LIBRARIES gpu_support test_support trace verifier)
 

@@ -237,7 +237,9 @@ TEST_F(FieldFault, AThousandChunksFitUnder64FdsAndRealExhaustionIsNamed) {
   Daemon& daemon = start({.capacity = "510m"});  // so small that a chunk is one granule
   TestClient client{daemon};
   limit_fds(daemon.process().pid(), 64);
-  limit_fds(client.process().pid(), 64);
+  // The hard limit too, or the library would raise the soft one.
+  const rlimit few{64, 64};
+  ASSERT_EQ(prlimit(client.process().pid(), RLIMIT_NOFILE, &few, nullptr), 0);
   for (int device = 0; device < 4; ++device) client.malloc(500_MiB, device);
   EXPECT_GE(daemon.machine().resources(client.process().pid()).mappings, 1000);
 
