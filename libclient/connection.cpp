@@ -23,6 +23,9 @@ std::optional<Message> undo_of(const Message& request) {
   if (const auto* open = request.as<wire::OpenNamedT>()) {
     return wire::CloseNamedT{.hold = open->hold};
   }
+  if (const auto* of_owner = request.as<wire::OpenNamedOfT>()) {
+    return wire::CloseNamedT{.hold = of_owner->open->hold};
+  }
   return std::nullopt;
 }
 
