@@ -8,12 +8,6 @@
 
 namespace vrampool::cli {
 
-// JOB OPTIONS. An empty name means a new job.
-struct Job {
-  std::string name;
-  JobOptions options;
-};
-
 struct StatusOptions {
   bool json = false;
 };
@@ -29,7 +23,7 @@ struct WhyOptions {
 Result<> why(const WhyOptions& options);
 
 struct SetOptions {
-  Job job;
+  JobChoice job;
   std::string user;
 };
 Result<> set_job(const SetOptions& options);
@@ -41,7 +35,7 @@ struct TrimOptions {
 Result<> trim_pool(const TrimOptions& options);
 
 struct ReplayOptions {
-  Job job;
+  JobChoice job;
   std::string trace;
   int device = 0;
   int64_t repeat = 1;
@@ -65,7 +59,7 @@ Result<> get_segment(const SegmentOptions& options);
 Result<> remove_segment(const SegmentOptions& options);
 
 struct RunOptions {
-  Job job;
+  JobChoice job;
   std::vector<std::string> command;
   bool standalone = false;
   std::string record;

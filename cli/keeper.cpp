@@ -79,6 +79,11 @@ Result<> Keeper::handle(Message message) {
     report("Queued: " + queued->reason);
   } else if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     TRY(socket_.try_send(wire::ReclaimedT{.device = reclaim->device}));
+  } else if (const auto* policy = message.as<wire::PolicyT>()) {
+    JobOptions options;
+    (void)options.set_all(policy->options);
+    options.fill_in(job_.options);
+    options_ = std::move(options);
   } else if (message.request == opening || message.as<wire::FailureT>() != nullptr) {
     return accept(std::move(message));
   }
@@ -89,8 +94,7 @@ Result<> Keeper::join(const wire::WelcomeT& welcome) {
   welcomed_ = true;
   backend_ = welcome.backend;
   wire::JoinT join;
-  join.job = job_.name;
-  join.options = job_.options.to_wire();
+  job_.describe(join, options_);
   join.patient = true;
   describe_process(join);
   join.program = program_;
@@ -115,6 +119,7 @@ Result<> Keeper::join(const wire::WelcomeT& welcome) {
 Result<> Keeper::accept(Message reply) {
   TRY_VALUE(joined, reply.expect<wire::JoinedT>());
   if (joined->lease == lease_name_) return {};
+  if (!joined->notice.empty()) tell(joined->notice);
   if (reply.fds.empty()) return os_error(EMFILE, "Cannot receive the lease");
   TRY(lock_lease(reply.fds[0]));
   if (!admitted() && !reported_.empty()) tell("Admitted. Starting the command.");

@@ -12,7 +12,7 @@ namespace vrampool::cli {
 class Keeper {
  public:
   // A job with no name is named after `program`.
-  Keeper(std::string socket, Job job, std::string program)
+  Keeper(std::string socket, JobChoice job, std::string program)
       : path_(std::move(socket)), job_(std::move(job)), program_(std::move(program)) {}
 
   Result<> connect();
@@ -22,9 +22,11 @@ class Keeper {
 
   // -1 while there is no daemon.
   int fd() const { return socket_.fd(); }
-  bool admitted() const { return !lease_name_.empty(); }
+  bool admitted() const { return options_.has_value(); }
   const std::string& socket_path() const { return path_; }
   const std::string& job_name() const { return job_.name; }
+  // Once it is admitted.
+  const JobOptions& job_options() const { return options_.value(); }
   const std::string& backend() const { return backend_; }
 
  private:
@@ -35,7 +37,9 @@ class Keeper {
   void report(const std::string& news);
 
   std::string path_;
-  Job job_;
+  JobChoice job_;
+  // As the daemon has them. They follow the first Joined.
+  std::optional<JobOptions> options_;
   std::string program_;
   Socket socket_;
   bool welcomed_ = false;

@@ -56,14 +56,15 @@ void add_job_settings(CLI::App& command, JobOptions& options) {
   add("commit", "lazy|eager", "Create the guarantee's memory at first need, or at the start");
 }
 
-void add_job(CLI::App& command, Job& job) {
+void add_job(CLI::App& command, JobChoice& job) {
   add_job_name(command, "--job", "Join your job of this name, or start it", job.name)
       ->group("Job options");
   add_job_settings(command, job.options);
 }
 
-// What no flag gave comes from its variable.
-Result<> complete_from_environment(Job& job) {
+// What no flag gave comes from its variable. Under a `run`, a command that has options of its own,
+// or is `apart`, is a job of its own.
+Result<> complete_from_environment(JobChoice& job, bool apart = false) {
   for (const std::string_view key : JobOptions::keys) {
     if (job.options.given().contains(std::string{key})) {
       unsetenv(JobOptions::variable_of(key).c_str());
@@ -72,7 +73,13 @@ Result<> complete_from_environment(Job& job) {
   TRY_VALUE(inherited, JobOptions::from_environment());
   TRY(job.options.set_all(inherited.to_wire()));
   const char* name = std::getenv("VRAMPOOL_JOB");
-  if (job.name.empty() && name != nullptr) job.name = trim(name);
+  TRY_VALUE(outer, OuterJob::from_environment());
+  job.outer = std::move(outer);
+  if (name != nullptr && name == job.outer.name && (apart || !job.options.given().empty())) {
+    unsetenv("VRAMPOOL_JOB");
+  } else if (job.name.empty() && name != nullptr) {
+    job.name = trim(name);
+  }
   return job.name.empty() ? Result<>{} : check_name("job name", job.name);
 }
 
@@ -212,7 +219,7 @@ void add_run(CLI::App& app, const std::vector<std::string>& tail) {
     if (words.empty()) {
       throw CLI::ValidationError("There is no command. Try: vrampool run -- python train.py");
     }
-    check_usage(complete_from_environment(options.job));
+    check_usage(complete_from_environment(options.job, /*apart=*/options.standalone));
     const Result<int> outcome = run(options);
     if (!outcome) finish(outcome.error(), exit_run_failure);
     throw CLI::RuntimeError(*outcome);

@@ -26,9 +26,16 @@ std::string program_of(const std::vector<std::string>& command) {
 
 Result<Environment> command_environment(const Keeper& keeper) {
   Environment variables = current_environment();
-  // The job has its options already. A process that gave them again would undo `vrampool set`.
-  for (const std::string_view key : JobOptions::keys) variables.erase(JobOptions::variable_of(key));
+  // They are the job's now, and not the command's own.
+  for (const std::string_view key : JobOptions::keys) {
+    variables.erase(JobOptions::variable_of(key));
+    variables.erase(JobOptions::variable_of(key, OuterJob::prefix));
+  }
+  for (const auto& [key, value] : keeper.job_options().given()) {
+    variables[JobOptions::variable_of(key, OuterJob::prefix)] = value;
+  }
   variables["VRAMPOOL_JOB"] = keeper.job_name();
+  variables[JobOptions::variable_of("job", OuterJob::prefix)] = keeper.job_name();
   // The command may change its folder.
   std::error_code failure;
   variables["VRAMPOOL_SOCKET"] = std::filesystem::absolute(keeper.socket_path(), failure);

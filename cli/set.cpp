@@ -6,7 +6,7 @@
 namespace vrampool::cli {
 
 Result<> set_job(const SetOptions& options) {
-  const Job& job = options.job;
+  const JobChoice& job = options.job;
   wire::SetJobT request;
   request.job = job.name;
   request.user = options.user;

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "daemon/accounts.hpp"
 #include "daemon/toml.hpp"
 
 namespace vrampool {
@@ -51,7 +50,10 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   if (key == "commit") return assign(policy.commit, parse_commit(value));
   if (key == "wait") return assign(policy.wait, parse_time_limit(value));
   if (key == "idle_timeout") return assign(policy.idle_timeout, parse_time_limit(value));
-  if (key == "admin_group") return assign(policy.admin_group, find_group(std::string{trim(value)}));
+  if (key == "admin_group") {
+    policy.admin_group = trim(value);
+    return {};
+  }
   return error(Status::invalid_argument,
                "there is no such key. The keys are socket, state_dir, backend, metrics_listen, "
                "devices, capacity, headroom, pinned_limit, commit, wait, idle_timeout and "
@@ -180,14 +182,34 @@ Result<std::string> read_file(const std::string& path) {
 
 }  // namespace
 
-Caps PoolPolicy::caps_of(uid_t uid, const std::string& name) const {
+Caps PoolPolicy::caps_of(uid_t uid, const std::string& name, Bytes whole) const {
+  const std::string number = std::to_string(uid);
   auto own = users.find(name);
-  if (own == users.end()) own = users.find(std::to_string(uid));
-  if (own == users.end()) return each_user;
-  const Caps& caps = own->second;
-  return {caps.limit ? caps.limit : each_user.limit,
-          caps.guarantee ? caps.guarantee : each_user.guarantee,
-          caps.priority ? caps.priority : each_user.priority};
+  for (const auto& [alias, id] : uids) {
+    if (id == uid && (own == users.end() || own->first == number)) own = users.find(alias);
+  }
+  if (own == users.end()) own = users.find(number);
+  if (own != users.end()) {
+    const Caps& caps = own->second;
+    return {caps.limit ? caps.limit : each_user.limit,
+            caps.guarantee ? caps.guarantee : each_user.guarantee,
+            caps.priority ? caps.priority : each_user.priority};
+  }
+  Caps strictest = each_user;
+  if (name != number) return strictest;
+  // It may be any of those who have not been found.
+  const auto tighten = [&](auto& cap, const auto& other, auto measure) {
+    if (other && (!cap || measure(*other) < measure(*cap))) cap = other;
+  };
+  const auto bytes = [&](const Amount& amount) { return amount.of(whole); };
+  for (const auto& [other, caps] : users) {
+    if (uids.contains(other) || parse_integer(other, 0, UINT32_MAX)) continue;
+    tighten(strictest.limit, caps.limit, bytes);
+    tighten(strictest.guarantee, caps.guarantee, bytes);
+    tighten(strictest.priority, caps.priority, std::identity{});
+    strictest.in_doubt = true;
+  }
+  return strictest;
 }
 
 Result<Config> parse_config(std::string_view toml, const std::string& file_name) {

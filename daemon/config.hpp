@@ -19,6 +19,8 @@ struct Caps {
   std::optional<Amount> limit;
   std::optional<Amount> guarantee;
   std::optional<int> priority;
+  // They are the strictest that may be the user's, whose name is not known.
+  bool in_doubt = false;
 };
 
 // The settings that SIGHUP reloads.
@@ -31,12 +33,16 @@ struct PoolPolicy {
   Commit commit = Commit::lazy;
   Duration wait = 60s;
   Duration idle_timeout = 60s;
-  std::optional<gid_t> admin_group;
+  // By name or gid.
+  std::string admin_group;
   Caps each_user;
   // By name or uid.
   std::map<std::string, Caps> users;
+  // Of those names, the ones that have been found.
+  std::map<std::string, uid_t> uids;
 
-  Caps caps_of(uid_t uid, const std::string& name) const;
+  // `name` is the uid as text, while no name is known. `whole` is what shares are compared by.
+  Caps caps_of(uid_t uid, const std::string& name, Bytes whole = max_size) const;
 };
 
 // The settings that need a restart.

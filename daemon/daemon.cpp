@@ -68,7 +68,7 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
   auto& backend = *opened;
   EventLoop loop;
   std::optional<Server> server;
-  // Reading the config can look up a group, which may take seconds.
+  // Reading the config can wait for a file server.
   Worker reader{loop, "vrampoold-conf"};
   loop.on_signals({SIGTERM, SIGINT, SIGHUP}, [&](int signal) {
     if (signal != SIGHUP) return loop.stop();
@@ -89,7 +89,7 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
 
   TRY_VALUE(exporter, serve_metrics(setup, [&] { return snapshot_from_loop(loop, *server); }));
   const std::string metrics = exporter ? exporter->address() : "";
-  TRY(server->start(metrics, [&] {
+  TRY(server->start(metrics, /*old_socket=*/!own_socket, [&] {
     log_info("Serving the {} backend on {}{}.", setup.backend,
              own_socket ? quote(setup.socket) : "systemd's socket",
              exporter ? text(", with metrics at http://{}/metrics", metrics) : "");
@@ -100,6 +100,7 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
   notify_systemd("STOPPING=1");
   log_info("Stopping. Running jobs keep their memory, and the next daemon takes them over.");
   bound_the_stop();
+  server->mend_state();
   return {};
 }
 

@@ -59,6 +59,11 @@ EventLoop::~EventLoop() = default;
 
 void EventLoop::post(Callback callback) { asio::post(state_->context, std::move(callback)); }
 
+void EventLoop::post_at(TimePoint at, Callback callback) {
+  const auto timer = std::make_shared<asio::steady_timer>(state_->context, at);
+  timer->async_wait([timer, callback = std::move(callback)](error_code) { callback(); });
+}
+
 void EventLoop::set_alarm(TimePoint at, Callback callback) {
   state_->alarm.expires_at(at);
   state_->alarm.async_wait([callback = std::move(callback)](error_code failure) {

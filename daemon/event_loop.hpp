@@ -34,6 +34,7 @@ class EventLoop {
 
   // From any thread.
   void post(Callback callback);
+  void post_at(TimePoint at, Callback callback);
   // There is one alarm, and this replaces it.
   void set_alarm(TimePoint at, Callback callback);
   void on_signals(std::initializer_list<int> signals, std::function<void(int)> callback);

@@ -36,10 +36,10 @@ class FailureLog {
   // Oldest first.
   const std::deque<FailureRecord>& records() const { return records_; }
   void add(FailureRecord record);
+  void rewrite();
 
  private:
   void keep(FailureRecord record);
-  void rewrite();
 
   std::filesystem::path file_;
   std::deque<FailureRecord> records_;

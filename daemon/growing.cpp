@@ -140,7 +140,10 @@ void Server::create(PendingGrow pending) {
 void Server::on_created(PendingGrow pending, Result<std::vector<UniqueFd>> fds) {
   const auto creation = creations_.extract({pending.asker.session.get(), pending.asker.request});
   // Closing the connection has seen to the chunks and the bytes.
-  if (!pending.asker.session->client) return;
+  if (!pending.asker.session->client) {
+    if (fds) sessions_.discard(std::move(*fds));
+    return;
+  }
   const Request& request = pending.request;
   const DeviceId id = request.device;
   Client& client = roster_.client(request.client);

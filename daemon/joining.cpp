@@ -25,9 +25,28 @@ Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<con
   }
   if (!join.lease.empty()) return resume(asker, join, fds);
 
-  JobOptions options;
-  TRY(options.set_all(join.options));
+  if (Clock::now() < newcomers_from_) {
+    loop_.post_at(newcomers_from_, [this, asker, held_back = std::make_shared<wire::JoinT>(join)] {
+      if (!asker.session->is_open()) return;
+      if (const auto joined = this->join(asker, *held_back, {}); !joined)
+        asker.answer(joined.error());
+      settle();
+    });
+    return {};
+  }
+
+  const User& user = session.user;
+  TRY_VALUE(entry, entry_of(join, running_job(user.uid, join.job)));
+  const JobOptions& options = entry.options;
+  TRY(check_beside_outer(user.uid, join, options));
   TRY_VALUE(client, add_client(asker, join));
+  client->notice = entry.notice;
+  if (policy_.caps_of(user.uid, user.name).in_doubt) {
+    client->notice += text(
+        "{}The name of user {} cannot be found, so the strictest caps that may be theirs apply "
+        "until it is.",
+        entry.notice.empty() ? "" : " ", user.uid);
+  }
   client->launcher = join.launcher;
   for (const std::string& uuid : join.starting) {
     if (const auto id = roster_.find_device(uuid)) client->starting.insert(*id);
@@ -35,9 +54,40 @@ Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<con
   const Duration wait = options.wait.value_or(ledger().job(client->job).terms.wait);
   propose({.asker = asker,
            .job = client->job,
-           .options = options.given(),
+           .options = options,
            .joining = client->id,
            .deadline = join.patient ? TimePoint::max() : Clock::now() + wait});
+  return {};
+}
+
+// With the options that it is still queued for.
+std::optional<RunningJob> Server::running_job(uid_t uid, const std::string& name) {
+  const Job* job = roster_.find_job(uid, name);
+  if (job == nullptr) return std::nullopt;
+  RunningJob running{job->options, roster_.uses_memory(*job)};
+  for (const auto& [ticket, proposal] : proposals_) {
+    if (proposal.job == job->id && proposal.joining) running.options.fill_in(proposal.options);
+  }
+  return running;
+}
+
+// The outer job lasts until the inner one ends, which would so queue for ever.
+Result<> Server::check_beside_outer(uid_t uid, const wire::JoinT& join, const JobOptions& options) {
+  const Job* outer = join.job != join.outer_job ? roster_.find_job(uid, join.outer_job) : nullptr;
+  if (outer == nullptr || !join.launcher) return {};
+  for (const auto& seen : join.devices) {
+    const auto id = roster_.find_device(seen->device);
+    if (!id) continue;
+    const Bytes kept = ledger().share(outer->id, *id).guarantee;
+    const Bytes room = ledger().device(*id).size;
+    const Bytes asked = options.guarantee.of(room).round_down(device(*id).info().granularity);
+    if (kept && asked + kept > room) {
+      return error(Status::out_of_memory,
+                   "A guarantee of {} can never be met inside job {}, which keeps {} of the pool's "
+                   "{} on {}. Give the guarantee to only one of the two.",
+                   asked, quote(outer->name), kept, room, seen->device);
+    }
+  }
   return {};
 }
 
@@ -102,7 +152,9 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
     client = added;
     client->admitted = true;
     Job& job = roster_.job(client->job);
-    if (job.options.given().empty()) (void)job.options.set_all(join.options);
+    if (const auto entry = entry_of(join, std::nullopt); entry && job.options.given().empty()) {
+      job.options = entry->options;
+    }
     roster_.update_terms(job);
   }
   client->stats = std::move(stats);
@@ -116,8 +168,8 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
 }
 
 // The client knows best what it holds, since replies may have been lost. But it cannot have more
-// than its lease records or, with no lease, than it could be granted. Whatever it does have beyond
-// that is measured as memory outside the pool.
+// than its lease records or, with no lease, than it could ever be granted. Whatever it does have
+// beyond that is measured as memory outside the pool.
 void Server::declare(Client& client, const wire::JoinT& join, bool known) {
   client.segments = {join.segments.begin(), join.segments.end()};
   named_.keep_only(client, {join.holds.begin(), join.holds.end()});
@@ -130,8 +182,8 @@ void Server::declare(Client& client, const wire::JoinT& join, bool known) {
     const DeviceAccount& totals = ledger().device(*id);
     const Share& share = ledger().share(client.job, *id);
     // The capacity may be short by this very client's memory, so the pool's size is what counts.
-    const Bytes room = std::min(totals.size - totals.charged + (share.charge() - share.held),
-                                ledger().under_user_cap(client.job, *id));
+    // If others were granted the same bytes meanwhile, nobody grows until all fits again.
+    const Bytes room = std::min(totals.size, ledger().under_user_cap(client.job, *id));
     const Bytes held = std::min(Bytes{join.devices[ordinal]->bytes},
                                 recorded ? ledger().held(client.id, *id) : room);
     arbiter_.restore_held(client.id, *id, held);
@@ -169,11 +221,13 @@ void Server::begin(const PendingStart& start) {
 Result<> Server::welcome(Client& client, const Asker& asker) {
   const Job& job = roster_.job(client.job);
   std::vector<UniqueFd> fds;
-  if (!client.lease) {
-    TRY_VALUE(lease, state_.new_lease());
-    client.lease = std::move(lease);
-    TRY_VALUE(fd, client.lease->fd_for_client());
-    fds.push_back(std::move(fd));
+  if (!client.lease || !client.lease->is_in_place()) {
+    if (!state_.is_in_place()) mend_state();
+    auto lease = state_.new_lease();
+    auto fd = lease ? roster_.give_lease(client, std::move(*lease)) : lease.error();
+    if (fd) fds.push_back(std::move(*fd));
+    // One that was deleted still serves this daemon.
+    if (!client.lease) return fd.error();
   }
   if (!client.stats) {
     TRY_VALUE(fd, StatsPage::create());
@@ -181,8 +235,11 @@ Result<> Server::welcome(Client& client, const Asker& asker) {
     client.stats = std::move(page);
     fds.push_back(std::move(fd));
   }
-  TRY(roster_.write_lease(client));
-  Message joined{wire::JoinedT{.job = job.name, .lease = client.lease->name()}};
+  (void)roster_.write_lease(client);
+  if (!client.notice.empty())
+    log_info("To pid {} of {}: {}", client.pid, job.user.name, client.notice);
+  Message joined{wire::JoinedT{
+      .job = job.name, .lease = client.lease->name(), .notice = std::exchange(client.notice, {})}};
   joined.fds = std::move(fds);
   asker.answer(std::move(joined));
   send_policy(client);
@@ -198,6 +255,7 @@ void Server::send_policy(const Client& client) {
   for (const auto& [id, stake] : client.stakes) {
     append(policy.ceilings, device(id).info().uuid, ledger().ceiling(client.job, id));
   }
+  policy.options = roster_.job(client.job).options.to_wire();
   client.session->send(std::move(policy));
 }
 

@@ -11,8 +11,9 @@
 namespace vrampool {
 
 bool Server::is_administrator(const Session& session) const {
+  const auto group = accounts_.admin_group();
   return session.user.uid == 0 || session.user.uid == geteuid() ||
-         (policy_.admin_group && session.is_in_group(*policy_.admin_group));
+         (group && session.is_in_group(*group));
 }
 
 // With no name, all that the caller may change. With no user, the caller's own job comes first.
@@ -72,7 +73,7 @@ Result<> Server::set_job(const Asker& asker, const wire::SetJobT& set) {
   JobOptions options;
   TRY(options.set_all(set.options));
   // An operator waits for idle chunks, and not for other jobs to end.
-  propose({.asker = asker, .job = jobs[0], .options = options.given(), .deadline = Clock::now()});
+  propose({.asker = asker, .job = jobs[0], .options = options, .deadline = Clock::now()});
   return {};
 }
 

@@ -7,8 +7,9 @@ namespace vrampool {
 
 Result<JobOptions> Server::options_after(const Proposal& proposal) {
   const Job& job = roster_.job(proposal.job);
-  JobOptions options = job.options;
-  for (const auto& [key, value] : proposal.options) TRY(options.set(key, value));
+  // Only an operator replaces what the job has.
+  JobOptions options = proposal.joining ? job.options : proposal.options;
+  options.fill_in(proposal.joining ? proposal.options : job.options);
   // What the job has already is not held against a newcomer, even if the caps have fallen since.
   if (options.given() != job.options.given()) {
     const Client* joining = proposal.joining ? &roster_.client(*proposal.joining) : nullptr;
@@ -73,7 +74,7 @@ void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
 
 void Server::accept(const Proposal& proposal) {
   const Job& job = roster_.job(proposal.job);
-  if (!proposal.options.empty()) {
+  if (!proposal.options.given().empty()) {
     for (const ClientId id : ledger().job(job.id).clients) {
       (void)roster_.write_lease(roster_.client(id));
       send_policy(roster_.client(id));

@@ -32,6 +32,15 @@ size_t Roster::clients_of(uid_t uid) const {
   return count;
 }
 
+bool Roster::uses_memory(const Job& job) const {
+  for (const ClientId id : arbiter_.ledger().job(job.id).clients) {
+    for (const auto& [device, stake] : client(id).stakes) {
+      if (stake.has_context || stake.inherited) return true;
+    }
+  }
+  return false;
+}
+
 Client& Roster::add_client(const User& user, const std::string& job_name,
                            const std::vector<std::unique_ptr<wire::HoldingT>>& devices) {
   const auto [name, is_new] = job_names_.try_emplace({user.uid, job_name}, JobId{++last_id_});
@@ -103,6 +112,13 @@ void Roster::update_terms(const Job& job) {
                      resolve_terms(job.options, job.user, devices_seen(job), policy_, devices_));
 }
 
+void Roster::update_all_terms() {
+  for (auto& [id, job] : jobs_) {
+    job.user = user_of(job.user.uid);
+    update_terms(job);
+  }
+}
+
 void Roster::set_inherited(Client& client, DeviceId device, Bytes bytes) {
   devices_[number(device)]->change_inherited(
       std::exchange(client.stakes.at(device).inherited, bytes), bytes);
@@ -156,6 +172,19 @@ Result<> Roster::write_lease(const Client& client) const {
   return client.lease->write(record);
 }
 
+Result<UniqueFd> Roster::give_lease(Client& client, LeaseFile lease) const {
+  std::optional<LeaseFile> earlier = std::exchange(client.lease, std::move(lease));
+  const Result<> written = write_lease(client);
+  Result<UniqueFd> fd = written ? client.lease->fd_for_client() : written.error();
+  if (fd) {
+    client.lock_seen = false;
+  } else {
+    client.lease->remove();
+    client.lease = std::move(earlier);
+  }
+  return fd;
+}
+
 void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
   // Jobs get their ids in the order of their age.
   std::sort(leases.begin(), leases.end(),
@@ -163,7 +192,7 @@ void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
   const auto bytes = [](uint64_t count) { return std::min(Bytes{count}, max_size); };
   for (auto& [lease, record] : leases) {
     Client& client =
-        add_client(find_user(record.uid), printable(record.job, max_name_bytes), record.devices);
+        add_client(user_of(record.uid), printable(record.job, max_name_bytes), record.devices);
     client.pid = record.pid;
     client.command = printable(record.command, max_command_bytes);
     client.origin = printable(record.origin, max_command_bytes);

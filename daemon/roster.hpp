@@ -58,6 +58,8 @@ struct Client {
   // Those on which it, or the command that it launches, had no context when it joined.
   std::set<DeviceId> starting;
   bool launcher = false;
+  // For its Joined.
+  std::string notice;
   std::set<uint64_t> segments;
   // They last as long as its lease.
   std::map<uint64_t, Hold> holds;
@@ -74,9 +76,11 @@ struct Client {
 // Keeps the arbiter's jobs and clients in step with its own.
 class Roster {
  public:
-  Roster(Arbiter& arbiter, const PoolDevices& devices, const PoolPolicy& policy)
-      : arbiter_(arbiter), devices_(devices), policy_(policy) {}
+  Roster(Arbiter& arbiter, const PoolDevices& devices, const PoolPolicy& policy,
+         const Accounts& accounts)
+      : arbiter_(arbiter), devices_(devices), policy_(policy), accounts_(accounts) {}
 
+  User user_of(uid_t uid) const { return accounts_.user(uid); }
   const std::map<JobId, Job>& jobs() const { return jobs_; }
   std::unordered_map<ClientId, Client>& clients() { return clients_; }
   const Job& job(JobId id) const { return jobs_.at(id); }
@@ -87,6 +91,8 @@ class Roster {
   Client* find_lease(const std::string& name);
   std::optional<DeviceId> find_device(const std::string& uuid) const;
   size_t clients_of(uid_t uid) const;
+  // Whether one of its clients has asked for memory.
+  bool uses_memory(const Job& job) const;
 
   // For an account on the ledger that is no job of the roster's.
   uint64_t new_id() { return ++last_id_; }
@@ -102,6 +108,8 @@ class Roster {
   std::set<DeviceId> devices_seen(const Job& job, const Client* joining = nullptr) const;
   // Gives the arbiter the job's terms, after a change to anything that they come from.
   void update_terms(const Job& job);
+  // For every job, after a change to the policy or to what is known of the users.
+  void update_all_terms();
   // What the client holds that this daemon has no handle on.
   void set_inherited(Client& client, DeviceId device, Bytes bytes);
   // The client is known to have a context there. False if it was so already.
@@ -110,6 +118,9 @@ class Roster {
   const StatsSample& sample(Client& client, DeviceId device);
 
   Result<> write_lease(const Client& client) const;
+  // Gives the client a new lease, and the fd that it is to lock. On failure it keeps any that it
+  // had.
+  Result<UniqueFd> give_lease(Client& client, LeaseFile lease) const;
   // Takes over the clients of an earlier daemon, as absent ones.
   void restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases);
 
@@ -117,6 +128,7 @@ class Roster {
   Arbiter& arbiter_;
   const PoolDevices& devices_;
   const PoolPolicy& policy_;
+  const Accounts& accounts_;
   std::map<JobId, Job> jobs_;
   std::map<std::pair<uid_t, std::string>, JobId> job_names_;
   std::unordered_map<ClientId, Client> clients_;

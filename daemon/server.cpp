@@ -35,15 +35,20 @@ Server::Server(EventLoop& loop, Backend& backend, PoolDevices devices, PoolPolic
               .settle = [this] { settle(); }}),
       failures_(state_.path() / "failures.jsonl"),
       sessions_(
-          loop, std::move(listener),
+          loop, accounts_, std::move(listener),
           [this](Session& session, const Message& message) { on_message(session, message); },
           [this](Session& session) { on_close(session); }) {
   reload(std::move(policy));
 }
 
-Result<> Server::start(std::string metrics_address, std::function<void()> on_ready) {
+Result<> Server::start(std::string metrics_address, bool old_socket,
+                       std::function<void()> on_ready) {
   metrics_address_ = std::move(metrics_address);
-  on_ready_ = std::move(on_ready);
+  on_ready_ = [this, wiped = old_socket && state_.is_new(), then = std::move(on_ready)] {
+    // There may be clients of whom no lease tells. Those that run are about to come back.
+    if (wiped) newcomers_from_ = Clock::now() + 1s;
+    then();
+  };
   TRY_VALUE(window, backend_.reserve(window_size, window_base));
   window_ = std::move(window);
 
@@ -51,6 +56,7 @@ Result<> Server::start(std::string metrics_address, std::function<void()> on_rea
   roster_.restore(std::move(leases));
   for (const auto& [id, client] : roster_.clients()) absent_[id] = started_;
   named_.restore(*window_);
+  refresh_accounts();
 
   // A GPU that hangs must not keep the others closed, so each_second() opens in any case.
   const auto unmeasured = std::make_shared<size_t>(devices_.size());
@@ -78,8 +84,8 @@ void Server::reload(PoolPolicy policy) {
     log_info("The pool has {} on {} ({}, {}).", each.size(), each.info().uuid, each.info().name,
              each.info().total);
   }
-  for (const auto& [id, job] : roster_.jobs()) roster_.update_terms(job);
-  for (const auto& [id, client] : roster_.clients()) send_policy(client);
+  accounts_.follow(policy_);
+  apply_accounts();
   // They were resolved under the old policy.
   for (auto& [ticket, proposal] : std::exchange(proposals_, {})) {
     arbiter_.cancel(ticket, Clock::now());
@@ -99,6 +105,11 @@ Snapshot Server::snapshot() {
   snapshot.backend = to_text(backend_.kind());
   snapshot.metrics_address = metrics_address_;
   snapshot.uptime = Clock::now() - started_;
+  for (DeviceSnapshot& device : snapshot.devices) {
+    if (state_trouble_.empty() || device.health != Health::ok) continue;
+    device.health = Health::degraded;
+    device.trouble = state_trouble_;
+  }
   return snapshot;
 }
 
@@ -349,6 +360,9 @@ void Server::each_second() {
   notify_systemd("WATCHDOG=1");
   sessions_.begin_second();
   open_for_clients();
+  refresh_accounts();
+  mend_state();
+  renew_leases();
   // This also notes which jobs are active.
   for (const DeviceId id : device_ids(devices_.size())) read_idle_hints(id);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/timeline.hpp"
+#include "daemon/entry.hpp"
 #include "daemon/explain.hpp"
 #include "daemon/failure_log.hpp"
 #include "daemon/named/named_segments.hpp"
@@ -19,9 +20,12 @@ class Server {
          StateFolder state, UniqueFd listener);
 
   // Takes over the last daemon's clients. `on_ready` is called once connections are accepted.
-  Result<> start(std::string metrics_address, std::function<void()> on_ready);
+  // `old_socket` is one that earlier daemons may have served.
+  Result<> start(std::string metrics_address, bool old_socket, std::function<void()> on_ready);
   void reload(PoolPolicy policy);
   Snapshot snapshot();
+  // Writes the state folder again, if it has been full or gone.
+  void mend_state();
 
  private:
   // A Grow, from its arrival until it is granted or refused.
@@ -40,7 +44,7 @@ class Server {
   struct Proposal {
     Asker asker;
     JobId job{};
-    std::map<std::string, std::string> options;
+    JobOptions options;
     std::optional<ClientId> joining;
     TimePoint deadline;
     TimePoint told_at = TimePoint::min();
@@ -83,6 +87,12 @@ class Server {
   void each_second();
   void open_for_clients();
 
+  // upkeep.cpp
+  void apply_accounts();
+  void refresh_accounts();
+  void renew_leases();
+  void write_state();
+
   // measuring.cpp
   void measure(
       DeviceId id, std::function<void()> then = [] {});
@@ -93,6 +103,8 @@ class Server {
   Result<> join(const Asker& asker, const wire::JoinT& join, std::span<const UniqueFd> fds);
   Result<> resume(const Asker& asker, const wire::JoinT& join, std::span<const UniqueFd> fds);
   void declare(Client& client, const wire::JoinT& join, bool known);
+  std::optional<RunningJob> running_job(uid_t uid, const std::string& name);
+  Result<> check_beside_outer(uid_t uid, const wire::JoinT& join, const JobOptions& options);
   Result<Client*> add_client(const Asker& asker, const wire::JoinT& join);
   // "train-7" for "train".
   std::string new_job_name(uid_t uid, const std::string& program);
@@ -158,13 +170,19 @@ class Server {
   EventLoop& loop_;
   Backend& backend_;
   PoolPolicy policy_;
-  const StateFolder state_;
+  StateFolder state_;
+  // Why it cannot be written, if so.
+  std::string state_trouble_;
+  Accounts accounts_{loop_, state_.path() / "accounts", [this] {
+                       apply_accounts();
+                       settle();
+                     }};
   const TimePoint started_ = Clock::now();
   // The addresses of named segments.
   Reservation window_;
   const PoolDevices devices_;
   Arbiter arbiter_;
-  Roster roster_{arbiter_, devices_, policy_};
+  Roster roster_{arbiter_, devices_, policy_, accounts_};
   NamedSegments named_;
   Reporter reporter_{arbiter_, roster_, named_, devices_};
   FailureLog failures_;
@@ -173,6 +191,8 @@ class Server {
 
   uint64_t last_job_number_ = state_.last_job_number();
   uint64_t last_ticket_ = 0;
+  // Until then only clients that come back may join.
+  TimePoint newcomers_from_;
   std::map<Ticket, PendingGrow> grows_;
   // Those that the driver is making, and whether they have been cancelled since.
   std::map<std::pair<const Session*, RequestId>, bool> creations_;

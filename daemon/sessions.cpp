@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/scope_exit.hpp"
 #include "daemon/limits.hpp"
 #include "daemon/log.hpp"
 
@@ -21,7 +22,7 @@ constexpr size_t least_bytes_per_message = 512;
 }  // namespace
 
 Session::Session(Sessions& owner, Socket socket, const Peer& peer)
-    : user{peer.uid},
+    : user(owner.accounts_.user(peer.uid)),
       pid(peer.pid),
       gid(peer.gid),
       owner_(owner),
@@ -38,7 +39,9 @@ bool Session::is_in_group(gid_t group) const {
 void Session::read() {
   const auto self = shared_from_this();
   for (int count = 0; count < messages_in_a_row; ++count) {
-    auto received = socket_.try_receive();
+    std::vector<UniqueFd> strays;
+    auto received = socket_.try_receive(&strays);
+    owner_.discard(std::move(strays));
     if (!received) {
       if (received.status() != Status::no_daemon) {
         send_if_possible(received.error());
@@ -48,12 +51,14 @@ void Session::read() {
     }
     if (!*received) break;
     owner_.on_message_(*this, **received);
+    owner_.discard(std::move((*received)->fds));
     if (!is_open()) return;
   }
   watch_->when_readable([this] { read(); });
 }
 
 void Session::send(Message message) {
+  const ScopeExit unless_queued{[&] { owner_.discard(std::move(message.fds)); }};
   if (!is_open() || failed_) return;
   if (unsent_.size() >= max_unsent_messages) return give_up("it does not read its socket.");
   if (!message.fds.empty()) {
@@ -61,7 +66,7 @@ void Session::send(Message message) {
     if (!owner_.count_parcel(user.uid)) return give_up("its user's programs leave answers unread.");
     ++parcels_;
   }
-  unsent_.push_back(std::move(message));
+  unsent_.push_back(std::exchange(message, {}));
   if (unsent_.size() == 1) flush();
 }
 
@@ -74,6 +79,7 @@ void Session::flush() {
     const auto sent = socket_.try_send(unsent_.front());
     if (!sent) return give_up(sent.status() == Status::no_daemon ? "" : sent.error().message);
     if (!*sent) return watch_->when_writable([this] { flush(); });
+    owner_.discard(std::move(unsent_.front().fds));
   }
 }
 
@@ -81,8 +87,12 @@ void Session::flush() {
 void Session::give_up(const std::string& why) {
   if (!why.empty()) log_warning("Disconnecting pid {} of {}: {}", pid, user.name, why);
   failed_ = true;
-  unsent_.clear();
+  drop_unsent();
   owner_.loop_.post([self = shared_from_this()] { self->owner_.close(*self); });
+}
+
+void Session::drop_unsent() {
+  for (Message& message : std::exchange(unsent_, {})) owner_.discard(std::move(message.fds));
 }
 
 size_t Session::unread_parcels() {
@@ -99,13 +109,15 @@ void Asker::answer(Message reply) const {
   session->send(std::move(reply));
 }
 
-Sessions::Sessions(EventLoop& loop, UniqueFd listener, OnMessage on_message, OnClose on_close)
+Sessions::Sessions(EventLoop& loop, Accounts& accounts, UniqueFd listener, OnMessage on_message,
+                   OnClose on_close)
     : loop_(loop),
+      accounts_(accounts),
       listener_(std::move(listener)),
       listener_watch_(loop, listener_.get()),
       on_message_(std::move(on_message)),
       on_close_(std::move(on_close)),
-      lookups_(loop, "vrampoold-users") {}
+      closer_(loop, "vrampoold-close") {}
 
 Sessions::~Sessions() {
   on_close_ = [](Session&) {};
@@ -138,34 +150,42 @@ void Sessions::accept_one() {
         Status::denied,
         "The daemon has {} connections, {} of them this user's, and takes {} and {}. End some.",
         open_.size(), count, max_clients, max_clients_per_user));
-    return;
+    return discard(std::move(socket));
   }
   ++open_by_user_[peer->uid];
-  start(*open_.insert(std::make_shared<Session>(*this, std::move(socket), *peer)).first);
+  const auto session =
+      *open_.insert(std::make_shared<Session>(*this, std::move(socket), *peer)).first;
+  accounts_.await(peer->uid, [session] { session->read(); });
 }
 
-void Sessions::start(const std::shared_ptr<Session>& session) {
-  const uid_t uid = session->user.uid;
-  if (const auto known = users_.find(uid); known != users_.end()) {
-    session->user = known->second;
-    return session->read();
-  }
-  lookups_.run([uid] { return find_user(uid); },
-               [this, session](User user) {
-                 // One with no name is looked up again: its directory may have been down.
-                 if (user.name != std::to_string(user.uid)) users_[user.uid] = user;
-                 session->user = std::move(user);
-                 session->read();
-               });
+void Sessions::rename_users() {
+  for (const auto& session : open_) session->user = accounts_.user(session->user.uid);
+}
+
+void Sessions::discard(std::vector<UniqueFd> fds) {
+  if (fds.empty()) return;
+  closer_.run([closing = std::make_shared<std::vector<UniqueFd>>(std::move(fds))] {
+    closing->clear();
+    return nullptr;
+  });
+}
+
+// It closes the fds in the messages that were never read.
+void Sessions::discard(Socket socket) {
+  socket.shut_down();
+  closer_.run([closing = std::make_shared<Socket>(std::move(socket))] {
+    closing->close();
+    return nullptr;
+  });
 }
 
 void Sessions::close(Session& session) {
   if (!session.is_open()) return;
   const auto kept = session.shared_from_this();
   session.watch_.reset();
-  session.unsent_.clear();
+  session.drop_unsent();
   if (session.unread_parcels() == 0) {
-    session.socket_.close();
+    discard(std::move(session.socket_));
   } else {
     session.socket_.shut_down();
     lingering_.push_back(kept);
@@ -197,7 +217,11 @@ void Sessions::begin_second() {
 }
 
 void Sessions::drop_lingering() {
-  std::erase_if(lingering_, [](const auto& session) { return session->unread_parcels() == 0; });
+  std::erase_if(lingering_, [this](const auto& session) {
+    if (session->unread_parcels() != 0) return false;
+    discard(std::move(session->socket_));
+    return true;
+  });
 }
 
 Result<> Sessions::spend(uid_t uid) {

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "daemon/accounts.hpp"
-#include "daemon/worker.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool {
@@ -38,6 +37,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void read();
   void flush();
   void give_up(const std::string& why);
+  void drop_unsent();
   // Never less than are unread, and 0 once the peer has read everything.
   size_t unread_parcels();
 
@@ -63,7 +63,8 @@ class Sessions {
   using OnMessage = std::function<void(Session&, const Message&)>;
   using OnClose = std::function<void(Session&)>;
 
-  Sessions(EventLoop& loop, UniqueFd listener, OnMessage on_message, OnClose on_close);
+  Sessions(EventLoop& loop, Accounts& accounts, UniqueFd listener, OnMessage on_message,
+           OnClose on_close);
   ~Sessions();
 
   // Starts to accept connections, or goes on after there was no fd for one.
@@ -72,16 +73,22 @@ class Sessions {
   // Counts a costly request against the user's share of this second.
   Result<> spend(uid_t uid);
   void begin_second();
+  // Gives each session the name that its user has now.
+  void rename_users();
+  // Closes them off the event loop. A close can wait for the driver or, if the fd is one that a
+  // client sent, for a file server or a lingering socket.
+  void discard(std::vector<UniqueFd> fds);
 
  private:
   friend class Session;
   void accept_one();
-  void start(const std::shared_ptr<Session>& session);
+  void discard(Socket socket);
   // False if the user may be sent no more.
   bool count_parcel(uid_t uid);
   void drop_lingering();
 
   EventLoop& loop_;
+  Accounts& accounts_;
   UniqueFd listener_;
   EventLoop::Watch listener_watch_;
   bool accepting_ = false;
@@ -94,8 +101,7 @@ class Sessions {
   // Never less than are unread.
   std::map<uid_t, size_t> parcels_by_user_;
   std::map<uid_t, size_t> spent_;
-  std::map<uid_t, User> users_;
-  Worker lookups_;
+  Errands closer_;
 };
 
 }  // namespace vrampool

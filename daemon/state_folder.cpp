@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "base/uuid.hpp"
+#include "daemon/deleted_leases.hpp"
 #include "daemon/log.hpp"
 
 namespace vrampool {
@@ -16,10 +17,18 @@ namespace vrampool {
 namespace fs = std::filesystem;
 
 Result<StateFolder> StateFolder::open(const fs::path& path) {
-  const std::string name = quote(path.native());
+  StateFolder state{path};
+  TRY(state.reopen());
+  return state;
+}
+
+Result<> StateFolder::reopen() {
+  const std::string name = quote(path_.native());
   std::error_code failure;
-  fs::create_directories(path, failure);
-  UniqueFd folder{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+  fs::create_directories(path_, failure);
+  // A second fd of the same folder would wait for the first one's lock.
+  UniqueFd folder{is_at(lock_, path_) ? fcntl(lock_.get(), F_DUPFD_CLOEXEC, 0)
+                                      : ::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
   struct stat file {};
   if (failure || !folder || fstat(folder.get(), &file) != 0) {
     return os_error(failure ? failure.value() : errno,
@@ -37,10 +46,25 @@ Result<StateFolder> StateFolder::open(const fs::path& path) {
                  "one its own --socket and --state-dir.",
                  name);
   }
-  if (mkdirat(folder.get(), "leases", 0700) != 0 && errno != EEXIST) {
-    return os_error(errno, text("Cannot write to the state folder {}", name));
+  is_new_ = mkdirat(folder.get(), "leases", 0700) == 0;
+  if (is_new_ || errno == EEXIST) {
+    if (UniqueFd leases{openat(folder.get(), "leases", O_RDONLY | O_DIRECTORY | O_CLOEXEC)}) {
+      lock_ = std::move(folder);
+      leases_ = std::move(leases);
+      return {};
+    }
   }
-  return StateFolder{path, std::move(folder)};
+  return os_error(errno, text("Cannot write to the state folder {}", name));
+}
+
+bool StateFolder::is_in_place() const { return is_at(leases_, path_ / "leases"); }
+
+Result<> StateFolder::probe() const {
+  const fs::path path = path_ / "probe";
+  // More than a file system keeps in an inode.
+  Result<> written = replace_file(path, std::string((4_KiB).count(), ' '));
+  unlink(path.c_str());
+  return written;
 }
 
 Result<LeaseFile> StateFolder::new_lease() const {
@@ -69,6 +93,10 @@ Result<std::vector<std::pair<LeaseFile, wire::LeaseT>>> StateFolder::live_leases
   }
   if (failure) {
     return os_error(failure.value(), text("Cannot list the leases in {}", quote(path_.native())));
+  }
+  for (LeaseFile& lease : find_deleted_leases(path_ / "leases")) {
+    auto record = lease.read();
+    if (record && lease.is_locked()) leases.emplace_back(std::move(lease), std::move(*record));
   }
   return leases;
 }

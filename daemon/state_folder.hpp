@@ -14,8 +14,17 @@ class StateFolder {
   static Result<StateFolder> open(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
+  // Whether no earlier daemon had left it.
+  bool is_new() const { return is_new_; }
+  // False once it, or its folder of leases, has been deleted or moved.
+  bool is_in_place() const;
+  // Makes it again, empty.
+  Result<> reopen();
+  // Whether a new file can be written there.
+  Result<> probe() const;
+
   Result<LeaseFile> new_lease() const;
-  // The leases whose clients are alive. The others are removed.
+  // The leases whose clients are alive, deleted ones too. The others are removed.
   Result<std::vector<std::pair<LeaseFile, wire::LeaseT>>> live_leases() const;
 
   // The number in the latest name that a daemon made up for a job, or 0.
@@ -23,11 +32,12 @@ class StateFolder {
   void save_job_number(uint64_t number) const;
 
  private:
-  StateFolder(std::filesystem::path path, UniqueFd lock)
-      : path_(std::move(path)), lock_(std::move(lock)) {}
+  explicit StateFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::filesystem::path path_;
   UniqueFd lock_;
+  UniqueFd leases_;
+  bool is_new_ = false;
 };
 
 // Replaces a file so that a daemon which is killed meanwhile leaves the old one or the new.

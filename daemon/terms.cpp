@@ -30,9 +30,12 @@ Terms resolve_terms(const JobOptions& options, const User& user, const std::set<
   if (options.takes_turns()) terms.turns = options.auto_peak ? Turns::learned : Turns::declared;
   for (const DeviceId id : device_ids(devices.size())) {
     const PoolDevice& device = *devices[number(id)];
-    Allowance allowance = allowance_of(options, caps, device);
-    const Bytes most =
-        std::min({allowance.limit, allowance.user_limit, allowance.user_guarantee, device.size()});
+    Allowance allowance =
+        allowance_of(options, policy.caps_of(user.uid, user.name, device.size()), device);
+    // A guarantee that is cut does not come back, so caps that may be another's cut none.
+    const Bytes cap =
+        caps.in_doubt ? max_size : std::min(allowance.user_limit, allowance.user_guarantee);
+    const Bytes most = std::min({allowance.limit, cap, device.size()});
     allowance.guarantee = std::min(seen.contains(id) ? allowance.guarantee : 0_B,
                                    most.round_down(device.info().granularity));
     terms.devices.push_back(allowance);
@@ -51,7 +54,8 @@ Result<> check_options(const JobOptions& options, const User& user, const std::s
   }
   for (const DeviceId id : seen) {
     const PoolDevice& device = *devices[number(id)];
-    const Allowance allowance = allowance_of(options, caps, device);
+    const Allowance allowance =
+        allowance_of(options, policy.caps_of(user.uid, user.name, device.size()), device);
     const Bytes guarantee = allowance.guarantee;
     if (options.guarantee.of(device.size()) > allowance.limit) {
       return error(Status::invalid_argument,

@@ -23,19 +23,21 @@ Result<Commit> parse_commit(std::string_view input) {
                quote(input));
 }
 
-std::string JobOptions::variable_of(std::string_view key) {
-  std::string name = "VRAMPOOL_";
+std::string JobOptions::variable_of(std::string_view key, std::string_view prefix) {
+  std::string name{prefix};
   for (const char letter : key) name += static_cast<char>(letter - 'a' + 'A');
   return name;
 }
 
-Result<JobOptions> JobOptions::from_environment() {
+Result<JobOptions> JobOptions::from_environment(std::string_view prefix) {
   JobOptions options;
   for (const std::string_view key : keys) {
-    const char* value = std::getenv(variable_of(key).c_str());
+    const std::string variable = variable_of(key, prefix);
+    const char* value = std::getenv(variable.c_str());
     if (value == nullptr || trim(value).empty()) continue;
-    if (auto done = options.set_typed(key, value); !done) {
-      return error(done.status(), "{} (It comes from {}.)", done.error().message, variable_of(key));
+    const bool typed = prefix != OuterJob::prefix;
+    if (auto done = typed ? options.set_typed(key, value) : options.set(key, value); !done) {
+      return error(done.status(), "{} (It comes from {}.)", done.error().message, variable);
     }
   }
   return options;
@@ -86,10 +88,48 @@ Result<> JobOptions::set_all(const List& list) {
   return {};
 }
 
+void JobOptions::fill_in(const JobOptions& other) {
+  for (const auto& [key, value] : other.given_) {
+    if (!given_.contains(key)) (void)set(key, value);
+  }
+}
+
+std::string JobOptions::differences(const JobOptions& asked) const {
+  const auto values = [](const JobOptions& of) {
+    return std::tie(of.limit, of.guarantee, of.priority, of.peak, of.auto_peak, of.wait, of.commit);
+  };
+  std::string found;
+  for (const auto& [key, value] : asked.given_) {
+    JobOptions changed = *this;
+    (void)changed.set(key, value);
+    if (values(changed) == values(*this)) continue;
+    const auto own = given_.find(key);
+    found += text("{}{}, not {}", found.empty() ? "" : "; ",
+                  own != given_.end() ? key + ' ' + own->second : "the default " + key, value);
+  }
+  return found;
+}
+
 JobOptions::List JobOptions::to_wire() const {
   List list;
   for (const auto& [key, value] : given_) append(list) = {.key = key, .value = value};
   return list;
+}
+
+Result<OuterJob> OuterJob::from_environment() {
+  const char* name = std::getenv(JobOptions::variable_of("job", prefix).c_str());
+  if (name == nullptr) return OuterJob{};
+  TRY_VALUE(options, JobOptions::from_environment(prefix));
+  return OuterJob{name, std::move(options)};
+}
+
+void JobChoice::describe(wire::JoinT& join, const std::optional<JobOptions>& known) const {
+  const bool inherits = !name.empty() && name == outer.name;
+  join.job = name;
+  join.options = options.to_wire();
+  join.outer_job = outer.name;
+  join.by_name = !name.empty() && !inherits;
+  if (known || inherits) join.known_options = known.value_or(outer.options).to_wire();
 }
 
 }  // namespace vrampool

@@ -23,8 +23,8 @@ class JobOptions {
   using List = std::vector<std::unique_ptr<wire::OptionT>>;
 
   // "VRAMPOOL_LIMIT" for "limit".
-  static std::string variable_of(std::string_view key);
-  static Result<JobOptions> from_environment();
+  static std::string variable_of(std::string_view key, std::string_view prefix = "VRAMPOOL_");
+  static Result<JobOptions> from_environment(std::string_view prefix = "VRAMPOOL_");
 
   // On failure nothing changes. "none" takes a limit, guarantee or peak away.
   Result<> set(std::string_view key, std::string_view value);
@@ -32,6 +32,10 @@ class JobOptions {
   // has already, in a lease or on the wire, is never held to that.
   Result<> set_typed(std::string_view key, std::string_view value);
   Result<> set_all(const List& list);
+  // Takes the other's value for each key that it has not been given itself.
+  void fill_in(const JobOptions& other);
+  // "limit 8g, not 2g", for each key that `asked` has been given another value for.
+  std::string differences(const JobOptions& asked) const;
   List to_wire() const;
   const std::map<std::string, std::string>& given() const { return given_; }
 
@@ -49,6 +53,29 @@ class JobOptions {
   Result<> parse(const std::string& key, std::string_view value);
 
   std::map<std::string, std::string> given_;
+};
+
+// What `vrampool run` tells its command of their job. A process may start after all the job's
+// others have ended, and so have to start it again.
+struct OuterJob {
+  // VRAMPOOL_OUTER_JOB, VRAMPOOL_OUTER_LIMIT and so on.
+  static constexpr std::string_view prefix = "VRAMPOOL_OUTER_";
+  static Result<OuterJob> from_environment();
+
+  // Empty for a process that is under no `run`.
+  std::string name;
+  JobOptions options;
+};
+
+// The job that a process asks to be in.
+struct JobChoice {
+  // Empty for a new job.
+  std::string name;
+  JobOptions options;
+  OuterJob outer;
+
+  // `known` is what a daemon has last said the job's options are, if one has.
+  void describe(wire::JoinT& join, const std::optional<JobOptions>& known) const;
 };
 
 }  // namespace vrampool

@@ -1,6 +1,7 @@
 #include "ipc/lease.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <boost/crc.hpp>
 #include <cerrno>
@@ -32,6 +33,13 @@ Result<> lock_lease(const UniqueFd& fd) {
   return {};
 }
 
+bool is_at(const UniqueFd& fd, const std::filesystem::path& path) {
+  struct stat held {};
+  struct stat named {};
+  return fstat(fd.get(), &held) == 0 && stat(path.c_str(), &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
 Result<LeaseFile> LeaseFile::open(std::filesystem::path path) {
   UniqueFd fd{::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)};
   if (!fd) return os_error(errno, text("Cannot open the lease {}", quote(path.native())));
@@ -49,6 +57,8 @@ bool LeaseFile::is_locked() const {
   // In doubt it is locked: granting a living client's memory again is the worse mistake.
   return fcntl(fd_.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
+
+bool LeaseFile::is_in_place() const { return is_at(fd_, path_); }
 
 Result<> LeaseFile::write(const wire::LeaseT& record) const {
   // What a longer, earlier record leaves behind this one is never reached.

@@ -13,16 +13,22 @@ namespace vrampool {
 // The client's side. The lock lasts until `fd` is closed.
 Result<> lock_lease(const UniqueFd& fd);
 
+// Whether the path still leads to this open file or folder.
+bool is_at(const UniqueFd& fd, const std::filesystem::path& path);
+
 // The daemon's side.
 class LeaseFile {
  public:
   // Creates the file if it is missing.
   static Result<LeaseFile> open(std::filesystem::path path);
+  LeaseFile(std::filesystem::path path, UniqueFd fd) : path_(std::move(path)), fd_(std::move(fd)) {}
 
   std::string name() const { return path_.filename(); }
   // Read-only, so that the client cannot change its record.
   Result<UniqueFd> fd_for_client() const;
   bool is_locked() const;
+  // False once the file has been deleted or moved. Its lock and its record still work.
+  bool is_in_place() const;
 
   // One write, so a daemon that is killed leaves the old record or the new.
   Result<> write(const wire::LeaseT& record) const;
@@ -30,8 +36,6 @@ class LeaseFile {
   void remove() const;
 
  private:
-  LeaseFile(std::filesystem::path path, UniqueFd fd) : path_(std::move(path)), fd_(std::move(fd)) {}
-
   std::filesystem::path path_;
   UniqueFd fd_;
 };

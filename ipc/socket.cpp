@@ -14,8 +14,11 @@
 namespace vrampool {
 namespace {
 
+// The most that the kernel passes. It would close those that found no room, inside recvmsg.
+constexpr size_t max_passed_fds = 253;
+
 struct alignas(cmsghdr) Control {
-  std::array<char, CMSG_SPACE(sizeof(int) * max_message_fds)> bytes{};
+  std::array<char, CMSG_SPACE(sizeof(int) * max_passed_fds)> bytes{};
 };
 
 Result<sockaddr_un> address_of(const std::string& path) {
@@ -144,7 +147,7 @@ Result<bool> Socket::try_send(const Message& message) const {
   return os_error(errno, "Cannot send a message");
 }
 
-Result<std::optional<Message>> Socket::try_receive() const {
+Result<std::optional<Message>> Socket::try_receive(std::vector<UniqueFd>* strays) const {
   const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(max_message_bytes);
   iovec data{bytes.get(), max_message_bytes};
   Control control;
@@ -162,7 +165,8 @@ Result<std::optional<Message>> Socket::try_receive() const {
   }
 
   // Owned first, so that they are closed whatever the message turns out to be.
-  std::vector<UniqueFd> fds;
+  std::vector<UniqueFd> owned;
+  std::vector<UniqueFd>& fds = strays != nullptr ? *strays : owned;
   for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
     if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
     const std::span received{reinterpret_cast<const int*>(CMSG_DATA(part)),
@@ -175,8 +179,10 @@ Result<std::optional<Message>> Socket::try_receive() const {
                  max_message_bytes);
   }
   TRY_VALUE(message, decode({bytes.get(), static_cast<size_t>(size)}));
-  message.fds = std::move(fds);
-  message.fds_lost = (header.msg_flags & MSG_CTRUNC) != 0;
+  const auto taken = fds.begin() + static_cast<ptrdiff_t>(std::min(fds.size(), max_message_fds));
+  message.fds.assign(std::move_iterator{fds.begin()}, std::move_iterator{taken});
+  fds.erase(fds.begin(), taken);
+  message.fds_lost = !fds.empty() || (header.msg_flags & MSG_CTRUNC) != 0;
   return std::optional{std::move(message)};
 }
 

@@ -40,7 +40,8 @@ class Socket {
 
   // These never block. They give false or nothing when they would.
   Result<bool> try_send(const Message& message) const;
-  Result<std::optional<Message>> try_receive() const;
+  // The fds that came with what is no message are closed, or else left in `strays`.
+  Result<std::optional<Message>> try_receive(std::vector<UniqueFd>* strays = nullptr) const;
 
   Result<> send(const Message& message, Duration timeout) const;
   Result<Message> receive(Duration timeout) const;

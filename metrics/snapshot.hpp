@@ -44,8 +44,8 @@ struct Activity {
 };
 
 // `slow`: a driver call has been running for seconds. `lost`: the driver fails every call.
-enum class Health : uint8_t { ok, slow, lost };
-inline constexpr std::array health_names{"ok", "slow", "lost"};
+enum class Health : uint8_t { ok, slow, lost, degraded };
+inline constexpr std::array health_names{"ok", "slow", "lost", "degraded"};
 
 // How long a high-water mark is kept: longer than any usual scrape interval.
 constexpr Duration recent = 2min;

@@ -32,7 +32,7 @@ void NamedSegments::restore(const RawReservation& window) {
   }
 
   for (const auto& record : *records) {
-    Segment& segment = add(*record, find_user(record->uid));
+    Segment& segment = add(*record, roster_.user_of(record->uid));
     bool whole = true;
     for (size_t i = 0; i < record->chunks.size(); ++i) whole &= stored.contains({record->id, i});
     for (int32_t index = 0; index < std::ssize(record->devices); ++index) {
@@ -88,6 +88,19 @@ NamedSegments::Segment& NamedSegments::add(SegmentRecord record, User owner) {
   arbiter_.add_client(segment.account, segment.job);
   if (!segment.record.removed) names_[segment.name()] = &segment;
   return segment;
+}
+
+std::set<uid_t> NamedSegments::owners() const {
+  std::set<uid_t> uids;
+  for (const auto& [id, segment] : segments_) uids.insert(segment.owner.uid);
+  return uids;
+}
+
+void NamedSegments::update_owners() {
+  for (auto& [id, segment] : segments_) {
+    segment.owner = roster_.user_of(segment.owner.uid);
+    set_terms(segment, arbiter_.ledger().job(segment.job).terms);
+  }
 }
 
 // The owner's caps, and the priority and the wait of the job that grows the segment.

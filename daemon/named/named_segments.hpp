@@ -81,6 +81,11 @@ class NamedSegments {
   bool is_due(TimePoint now) const { return now >= due_; }
   bool waits_for_memory() const { return !tickets_.empty(); }
   Growth& growth_of(Ticket ticket) { return *tickets_.at(ticket)->growth; }
+  std::set<uid_t> owners() const;
+  // After a change to the policy or to what is known of the users.
+  void update_owners();
+  void save_or_warn() const;
+
   // "segment 'x' of alice"
   std::string name_of(JobId account) const;
   std::vector<SegmentSnapshot> snapshot() const;
@@ -163,7 +168,6 @@ class NamedSegments {
   void charge_chunks(const Segment& segment);
   std::optional<DeviceId> device_of(const Segment& segment, int32_t index) const;
   Result<> save() const;
-  void save_or_warn() const;
   void note_change() { due_ = TimePoint::min(); }
 
   Backend& backend_;

@@ -74,7 +74,6 @@ TEST(Config, AMistakeIsNamedWithItsLine) {
   EXPECT_THAT(failure_of("[pool]\nwait = 1"), HasSubstr("'pool'"));
   EXPECT_THAT(failure_of("wait = 1\nWAIT = 2"), HasSubstr("twice"));
   EXPECT_THAT(failure_of("devices = []"), HasSubstr("empty"));
-  EXPECT_THAT(failure_of("admin_group = \"no such group\""), HasSubstr("no group"));
   EXPECT_THAT(failure_of(std::string{"\xFF\xFEw\0", 4}), HasSubstr("UTF-16"));
 }
 

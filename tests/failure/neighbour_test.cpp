@@ -1,5 +1,6 @@
 // Whatever one client does, its neighbour keeps its bytes and is served. And the daemon's limits.
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -208,6 +209,44 @@ TEST_F(BadClient, SendsStrayFdsWhichAreClosedAtOnce) {
   // A pipe ends when its last writer is closed.
   char byte = 0;
   ASSERT_EVENTUALLY(read(reader.get(), &byte, 1) == 0);
+}
+
+// Its last close waits for as long as `listener` lives, which reads nothing.
+UniqueFd slow_to_close(const UniqueFd& listener) {
+  sockaddr_in address{};
+  socklen_t size = sizeof address;
+  getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  UniqueFd fd{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  EXPECT_EQ(connect(fd.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+  const std::string filling((64_KiB).count(), 'x');
+  while (::send(fd.get(), filling.data(), filling.size(), MSG_DONTWAIT) > 0) {
+  }
+  const linger long_wait{.l_onoff = 1, .l_linger = 1000};
+  setsockopt(fd.get(), SOL_SOCKET, SO_LINGER, &long_wait, sizeof long_wait);
+  return fd;
+}
+
+TEST_F(BadClient, SendsFdsWhoseCloseBlocks) {
+  const UniqueFd listener{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  const sockaddr_in local{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&local), sizeof local), 0);
+  ASSERT_EQ(listen(listener.get(), 8), 0);
+  const auto send_one = [&](const RawClient& client) {
+    Message message{wire::StepT{}};
+    message.fds.push_back(slow_to_close(listener));
+    client.send(message);
+  };
+  const RawClient in_a_message{daemon()};
+  const RawClient never_read{daemon()};
+  // So that the last close is the daemon's.
+  daemon().process().freeze();
+  send_one(in_a_message);
+  send_bytes(never_read, std::array<uint8_t, 1>{});
+  send_one(never_read);
+  daemon().process().signal(SIGCONT);
+  EXPECT_TRUE(never_read.is_dropped());
+  EXPECT_TRUE(answers(in_a_message.ask(wire::GetStatusT{}), Status::ok));
+  expect_served();
 }
 
 TEST_F(BadClient, ScribblesOnItsStatsPageAndChangesNothingOnTheLedger) {

@@ -1,0 +1,22 @@
+// The options under which a process joins a job. Only `vrampool set` changes a running job's.
+#pragma once
+
+#include "ipc/job_options.hpp"
+
+namespace vrampool {
+
+struct RunningJob {
+  JobOptions options;
+  bool uses_memory = false;
+};
+
+struct Entry {
+  JobOptions options;
+  // For the user, if they are not what the process asked for.
+  std::string notice;
+};
+
+// `running` is the job that the Join names, if there is one.
+Result<Entry> entry_of(const wire::JoinT& join, const std::optional<RunningJob>& running);
+
+}  // namespace vrampool
