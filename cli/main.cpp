@@ -176,7 +176,8 @@ void add_segment(CLI::App& app) {
       return check_segment_option(key, options.settings[key] = value);
     });
   };
-  add("ls", "List the segments", list_segments).add_flag("--json", options.json, "Print JSON");
+  CLI::App& ls = add("ls", "List your segments", list_segments);
+  ls.add_flag("--json", options.json, "Print JSON");
   CLI::App& put = add("put", "Load a file into a new segment", put_segment);
   CLI::App& get = add("get", "Save a segment to a file", get_segment);
   CLI::App& rm = add("rm", "Remove a segment. Those who have it open keep it", remove_segment);
@@ -195,6 +196,9 @@ void add_segment(CLI::App& app) {
   add_setting(put, "keep", "DURATION", "How long it lasts after its last user (default: forever)");
   add_setting(put, "mode", "OCTAL", "Who may read and write it, as for a file (default: 600)");
   add_setting(put, "group", "GROUP", "The group that the mode speaks of");
+  for (CLI::App* command : {&ls, &get, &rm}) {
+    add_setting(*command, "owner", "USER", "For another user's, by name or uid");
+  }
   for (CLI::App* command : {&put, &get}) {
     add_setting(*command, "wait", "DURATION", "For another process that fills it (default: 30min)");
   }

@@ -37,6 +37,22 @@ TEST_F(Owners, EachUserFillsAndFindsTheirOwnSegmentOfOneNameThroughARestart) {
   EXPECT_EQ(clients[0].must("segment open table"), "ready");
 }
 
+TEST_F(Owners, AnOwnerIsNamedByNameOrByNumber) {
+  const passwd* const nobody = getpwnam("nobody");
+  ASSERT_NE(nobody, nullptr);
+  const std::string uid = std::to_string(nobody->pw_uid);
+  TestClient owner = as(uid);
+  TestClient reader = as("61002");
+  make(reader, "table", 1_KiB, 1);
+  make(owner, "table", 2_KiB, 2, "mode=644 owner=" + uid);
+  ASSERT_EVENTUALLY(mentions(segment({"ls", "--owner", uid}).out, {"nobody"}));
+  for (const std::string& name : {uid, std::string{"nobody"}}) {
+    reader.must("segment open table owner=" + name);
+    EXPECT_EQ(checked_size(reader, "table", 2), 2_KiB);
+  }
+  EXPECT_TRUE(answers(reader.ask("segment open table owner=nobdy"), Status::not_found, {"nobdy"}));
+}
+
 TEST_F(Owners, NobodyCreatesASegmentInAnothersNameNorTakesOverFromItsFiller) {
   TestClient owner = as("61001");
   TestClient root = as("0");
@@ -68,6 +84,25 @@ TEST_F(Owners, OneWhoWaitsForAnothersFillerGetsThatSegmentAfterARestart) {
   daemon_.restart();
   EXPECT_EQ(checked_size(reader, "table", 2), 2_KiB);
   EXPECT_EQ(daemon_.status().segments.at(0).state, "published");
+}
+
+TEST_F(Owners, TheCommandsReachAnothersSegmentOnlyByItsOwner) {
+  TestClient owner = as("61001");
+  make(owner, "table", 1_KiB, 1);
+  EXPECT_TRUE(mentions(segment({"ls"}).out, {"No segments"}));
+  EXPECT_TRUE(exits(segment({"get", "table", "-"}), 1, {"no segment", "61001"}));
+  EXPECT_TRUE(exits(segment({"rm", "table"}), 1, {"no segment", "61001"}));
+  EXPECT_TRUE(exits(segment({"rm", "table", "--owner", ""}), 2));
+
+  const TempFolder folder;
+  ASSERT_TRUE(exits(segment({"put", "table", folder.write("in", "mine")}), 0));
+  EXPECT_EQ(daemon_.status().segments.size(), 2);
+  EXPECT_EQ(json_number(segment({"ls", "--json", "--owner", "61001"}).out, "/segments/0/uid"),
+            61001);
+  EXPECT_TRUE(segment({"get", "table", "-", "--owner", "61001"}).out == pattern(1, 1_KiB));
+  EXPECT_TRUE(exits(segment({"rm", "table", "--owner", " 61001"}), 0));
+  EXPECT_EQ(segment({"get", "table", "-"}).out, "mine");
+  EXPECT_TRUE(exits(segment({"rm", "table"}), 0));
 }
 
 }  // namespace
