@@ -184,19 +184,24 @@ Result<std::string> read_file(const std::string& path) {
 
 Caps PoolPolicy::caps_of(uid_t uid, const std::string& name, Bytes whole) const {
   const std::string number = std::to_string(uid);
-  auto own = users.find(name);
+  Caps own = each_user;
+  const auto take = [&](const std::string& key) {
+    const auto table = users.find(key);
+    if (table == users.end()) return;
+    const Caps& caps = table->second;
+    own = {caps.limit ? caps.limit : own.limit, caps.guarantee ? caps.guarantee : own.guarantee,
+           caps.priority ? caps.priority : own.priority};
+  };
+  take(number);
+  bool named = name != number;
   for (const auto& [alias, id] : uids) {
-    if (id == uid && (own == users.end() || own->first == number)) own = users.find(alias);
+    if (id != uid) continue;
+    take(alias);
+    named = true;
   }
-  if (own == users.end()) own = users.find(number);
-  if (own != users.end()) {
-    const Caps& caps = own->second;
-    return {caps.limit ? caps.limit : each_user.limit,
-            caps.guarantee ? caps.guarantee : each_user.guarantee,
-            caps.priority ? caps.priority : each_user.priority};
-  }
-  Caps strictest = each_user;
-  if (name != number) return strictest;
+  if (name != number) take(name);
+  if (named || users.contains(number)) return own;
+
   // It may be any of those who have not been found.
   const auto tighten = [&](auto& cap, const auto& other, auto measure) {
     if (other && (!cap || measure(*other) < measure(*cap))) cap = other;
@@ -204,12 +209,12 @@ Caps PoolPolicy::caps_of(uid_t uid, const std::string& name, Bytes whole) const 
   const auto bytes = [&](const Amount& amount) { return amount.of(whole); };
   for (const auto& [other, caps] : users) {
     if (uids.contains(other) || parse_integer(other, 0, UINT32_MAX)) continue;
-    tighten(strictest.limit, caps.limit, bytes);
-    tighten(strictest.guarantee, caps.guarantee, bytes);
-    tighten(strictest.priority, caps.priority, std::identity{});
-    strictest.in_doubt = true;
+    tighten(own.limit, caps.limit, bytes);
+    tighten(own.guarantee, caps.guarantee, bytes);
+    tighten(own.priority, caps.priority, std::identity{});
+    own.in_doubt = true;
   }
-  return strictest;
+  return own;
 }
 
 Result<Config> parse_config(std::string_view toml, const std::string& file_name) {

@@ -16,16 +16,18 @@ Result<> set_option(ClientOptions& options, std::string_view key, std::string_vi
     options.socket = value;
   } else if (name == "job") {
     TRY(check_name("job name", trim(value)));
-    options.job = trim(value);
+    options.job.name = trim(value);
   } else {
-    return options.job_options.set_typed(name, value);
+    return options.job.options.set_typed(name, value);
   }
   return {};
 }
 
 Result<ClientOptions> options_from_environment() {
   TRY_VALUE(job_options, JobOptions::from_environment());
-  ClientOptions options{.socket = socket_path_from_environment(), .job_options = job_options};
+  TRY_VALUE(outer, OuterJob::from_environment());
+  ClientOptions options{.socket = socket_path_from_environment(),
+                        .job = {.options = job_options, .outer = outer}};
   if (const char* job = std::getenv("VRAMPOOL_JOB"); job != nullptr && !trim(job).empty()) {
     TRY(set_option(options, "job", job));
   }
@@ -183,6 +185,15 @@ vrampool_status vrampool_enable_peer_access(vrampool_client* client, int device,
 
 vrampool_status vrampool_trim(vrampool_client* client, int device) {
   return on_device(client, device, [](DeviceHeap& heap) { return heap.trim(own_work_patience); });
+}
+
+vrampool_status vrampool_set_oom_handler(vrampool_client* client, int (*handler)(void*, int),
+                                         void* context) {
+  return guarded(client, [&]() -> Result<> {
+    client->set_oom_handler(
+        [=](int device) { return handler != nullptr && handler(context, device) != 0; });
+    return {};
+  });
 }
 
 vrampool_status vrampool_step(vrampool_client* client) {

@@ -209,6 +209,7 @@ void Connection::dispatch(Reply received) {
   } else if (const auto* policy = message.as<wire::PolicyT>()) {
     wait_ = std::chrono::milliseconds{policy->wait_ms};
     idle_timeout_ = std::chrono::milliseconds{policy->idle_timeout_ms};
+    (void)job_options_.emplace().set_all(policy->options);
     for (const auto& ceiling : policy->ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
   } else if (const auto entry = pending_.find(message.request); entry != pending_.end()) {
     Pending& pending = entry->second;

@@ -23,8 +23,7 @@ namespace vrampool {
 
 struct ClientOptions {
   std::string socket;
-  std::string job;
-  JobOptions job_options;
+  JobChoice job;
 };
 
 // How long a restart may take: a stuck daemon is ended after 30 s, and the next opens every GPU.
@@ -142,6 +141,7 @@ class Connection {
   std::set<uint64_t> holds_;
   std::map<std::string, Bytes> pool_sizes_;
   std::map<std::string, Bytes> ceilings_;
+  std::optional<JobOptions> job_options_;
   Duration wait_{};
   Duration idle_timeout_{};
 };

@@ -1,6 +1,7 @@
 // How a Connection joins its job, at first and after the daemon was replaced.
 #include <fcntl.h>
 
+#include <cstdio>
 #include <thread>
 
 #include "ipc/identity.hpp"
@@ -57,7 +58,7 @@ Result<> Connection::join() {
 Result<> Connection::greet_successor() {
   const InterruptWatch interrupt;
   // This process has not joined, and so does not know the pool's `wait`.
-  const TimePoint deadline = Clock::now() + options_.job_options.wait.value_or(successor_patience);
+  const TimePoint deadline = Clock::now() + options_.job.options.wait.value_or(successor_patience);
   for (;;) {
     std::this_thread::sleep_for(100ms);
     if (interrupt.fired()) {
@@ -114,8 +115,8 @@ Result<> Connection::greet() {
 Message Connection::join_message(std::vector<std::string> starting) const {
   wire::JoinT join;
   join.starting = std::move(starting);
-  join.job = job_name_.empty() ? options_.job : job_name_;
-  join.options = options_.job_options.to_wire();
+  options_.job.describe(join, job_options_);
+  if (!job_name_.empty()) join.job = job_name_;
   join.lease = lease_name_;
   join.segments = {segments_.begin(), segments_.end()};
   join.holds = {holds_.begin(), holds_.end()};
@@ -165,6 +166,7 @@ Result<> Connection::accept_joined(Reply reply) {
   TRY_VALUE(joined, reply.message.expect<wire::JoinedT>());
   const bool first = job_name_.empty();
   if (joined->lease == lease_name_) return {};
+  if (!joined->notice.empty()) std::fprintf(stderr, "vrampool: %s\n", joined->notice.c_str());
   if (reply.fds.size() != (first ? 2 : 1)) return os_error(EMFILE, "Cannot receive the lease");
   if (first) {
     TRY_VALUE(page, StatsPage::map(reply.fds[1]));

@@ -33,12 +33,3 @@ vrampool_status vrampool_process_client(vrampool_client** out) {
   connected = *out;
   return status;
 }
-
-vrampool_status vrampool_set_oom_handler(vrampool_client* client, int (*handler)(void*, int),
-                                         void* context) {
-  return guarded(client, [&]() -> Result<> {
-    client->set_oom_handler(
-        [=](int device) { return handler != nullptr && handler(context, device) != 0; });
-    return {};
-  });
-}

@@ -180,7 +180,7 @@ def at_a_glance() -> list[stat.Panel | bargauge.Panel]:
         ),
         figure(
             "Unhealthy GPUs",
-            "GPUs whose driver is slow or failing.",
+            "GPUs whose driver is slow or failing, or all if the state folder is.",
             "none",
             "sum(1 - " + device("health", ', health="ok"') + ")",
             warn_at=1,

@@ -19,7 +19,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "The driver is slow or failing for {{ $labels.UUID }} on {{ $labels.instance }}."
+          summary: "The driver or the state folder is in trouble for {{ $labels.UUID }} on {{ $labels.instance }}."
           description: See `vrampool status`, `nvidia-smi` and the Xid lines of `dmesg`.
 
       # Idle chunks do not count, since whoever needs them gets them.

@@ -116,6 +116,17 @@ TEST(Config, AUserCanBeNamedByNumber) {
   EXPECT_FALSE(config->policy.caps_of(1235, "nobody").priority);
 }
 
+TEST(Config, TablesByNameAndByUidBothHold) {
+  auto config =
+      parse_config("[users.7]\nlimit = '1g'\npriority = 1\n[users.Ada]\npriority = 2", "f");
+  ASSERT_TRUE(config);
+  // A directory can know one user under several names.
+  config->policy.uids = {{"Ada", 7}};
+  const Caps caps = config->policy.caps_of(7, "ada@corp");
+  EXPECT_EQ(caps.limit, Amount{1_GiB});
+  EXPECT_EQ(caps.priority, 2);
+}
+
 TEST(Config, FlagsAreNamedAsFlags) {
   const auto config = load_config("", {{"socket", "/tmp/a.sock"}, {"metrics_listen", "OFF"}});
   ASSERT_TRUE(config);

@@ -39,7 +39,7 @@ TEST_P(Directory, AJobThatStartsInAnOutageEscapesNoCapAndGetsItsOwnAfterwards) {
   Daemon& daemon = start_while(GetParam(), caps);
   TestClient low{daemon, as(capped, {{"job", "low"}})};
   EXPECT_TRUE(answers(low.try_malloc(10_MiB), Status::out_of_memory, {"8.0 MiB"}));
-  EXPECT_TRUE(daemon.process().prints("strictest"));
+  EXPECT_TRUE(mentions(low.process().err(), {"54001", "strictest"}));
   TestClient high{daemon, as(favoured, {{"job", "high"}})};
   TestClient other{daemon, as(nameless)};
 

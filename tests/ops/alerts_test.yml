@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: box, UUID: A, health: ok }
             exp_annotations:
-              summary: "The driver is slow or failing for A on box."
+              summary: "The driver or the state folder is in trouble for A on box."
               description: "See `vrampool status`, `nvidia-smi` and the Xid lines of `dmesg`."
 
   - name: A full pool alerts, and one that is full of idle chunks does not

@@ -98,15 +98,25 @@ class Client:
         return free.value, total.value
 
 
+_connected: Client | None = None
+
+
+def connected_client() -> Client | None:
+    """The process's client, if client() has made it. This does not connect."""
+    return _connected
+
+
 def client() -> Client:
     """The client that all code in this process shares, PyTorch's allocator included.
 
     The first call connects, with the options in the environment (VRAMPOOL_SOCKET, VRAMPOOL_JOB,
     VRAMPOOL_LIMIT and so on). On the cuda backend that initialises the CUDA driver.
     """
+    global _connected
     handle = c_void_p()
     _process_client(byref(handle))
-    return Client(handle.value or 0)
+    _connected = Client(handle.value or 0)
+    return _connected
 
 
 def cuda_client(for_what: str) -> Client:

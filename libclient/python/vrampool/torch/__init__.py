@@ -48,7 +48,7 @@ def enable(**options: str | int) -> None:
         if (refusal := adapter.vrampool_adapter_install()) is not None:
             raise Error(refusal.decode(), Status.UNSUPPORTED)
         _adapter = adapter
-        _options.include_children(backend)
+        _options.include_children(backend, options)
         if backend == "cuda":
             # Neither of these two goes through the allocator.
             torch._C._cudart.cudaMemGetInfo = _room
