@@ -22,7 +22,7 @@ Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
 
 }  // namespace
 
-Result<Message> ask_daemon(Message request, const std::string& path) {
+Result<Message> ask_daemon(const Message& request, const std::string& path) {
   auto reply = ask_once(request.body, path);
   if (reply || !was_cut_off(reply.error())) return reply;
   const TimePoint deadline = Clock::now() + successor_patience;
@@ -33,9 +33,9 @@ Result<Message> ask_daemon(Message request, const std::string& path) {
   return reply;
 }
 
-Result<std::string> fetch_json(Message request, const std::string& path) {
+Result<std::string> fetch_json(const Message& request, const std::string& path) {
   constexpr std::string_view action = "Cannot read the daemon's answer";
-  TRY_VALUE(reply, ask_daemon(std::move(request), path));
+  TRY_VALUE(reply, ask_daemon(request, path));
   if (reply.fds.empty()) return os_error(reply.fds_lost ? EMFILE : EPROTO, action);
   struct stat file {};
   if (fstat(reply.fds[0].get(), &file) != 0) return os_error(errno, action);

@@ -7,10 +7,10 @@
 namespace vrampool::cli {
 
 // Connects and sends one request. The reply is Done.
-Result<Message> ask_daemon(Message request,
+Result<Message> ask_daemon(const Message& request,
                            const std::string& path = socket_path_from_environment());
 // For a request whose reply is a file of JSON. The text ends with a newline.
-Result<std::string> fetch_json(Message request,
+Result<std::string> fetch_json(const Message& request,
                                const std::string& path = socket_path_from_environment());
 Result<PoolStatus> fetch_status();
 
