@@ -195,6 +195,14 @@ Result<> Server::fetch(const Asker& asker, const wire::FetchT& fetch) {
     return error(Status::not_found, "This user has no client with the lease {}.",
                  quote(fetch.lender));
   }
+  const auto stake = owner->stakes.find(place.second);
+  const auto is_inherited = [&](const ChunkOrder& chunk) {
+    return !stake->second.chunks.contains(chunk.id);
+  };
+  if (fetch.kept && stake != owner->stakes.end() && std::ranges::any_of(chunks, is_inherited)) {
+    recalls_.add(asker, fetch, ledger().job(place.first->job).terms.wait);
+    return {};
+  }
   source.export_fds(owner->id, std::move(chunks), [asker](Result<std::vector<UniqueFd>> fds) {
     asker.answer(fds ? granted(std::move(*fds)) : Message{fds.error()});
   });

@@ -143,9 +143,12 @@ bool Server::on_notice(Session& session, const Message& message) {
     if (client == nullptr || !id) return true;
     arbiter_.on_reclaimed(client->id, *id, Clock::now());
     for (PendingTrim& trim : trims_) trim.awaited.erase({client->id, *id});
+  } else if (const auto* recalled = message.as<wire::RecalledT>()) {
+    recalls_.on_recalled(session, recalled->number, message.fds);
   } else if (const auto* cancelled = message.as<wire::CancelT>()) {
     cancel(session, RequestId{cancelled->request});
     named_.cancel(session, RequestId{cancelled->request});
+    recalls_.cancel(session, RequestId{cancelled->request});
   } else {
     return false;
   }
@@ -224,6 +227,7 @@ void Server::on_close(Session& session) {
   std::erase_if(proposals_, withdraw);
   std::erase_if(starts_, withdraw);
   named_.cancel(session);
+  recalls_.cancel(session);
   if (const auto id = session.client) {
     record_undecided(*id);
     roster_.detach(roster_.client(*id));
@@ -258,6 +262,7 @@ void Server::settle() {
   }
   tell_waiters(now);
   finish_trims(now);
+  recalls_.settle(now);
   set_alarm(now);
 }
 

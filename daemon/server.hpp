@@ -9,6 +9,7 @@
 #include "daemon/explain.hpp"
 #include "daemon/failure_log.hpp"
 #include "daemon/named/named_segments.hpp"
+#include "daemon/recalls.hpp"
 #include "daemon/report.hpp"
 #include "daemon/state_folder.hpp"
 
@@ -183,6 +184,7 @@ class Server {
   const PoolDevices devices_;
   Arbiter arbiter_;
   Roster roster_{arbiter_, devices_, policy_, accounts_};
+  Recalls recalls_{roster_};
   NamedSegments named_;
   Reporter reporter_{arbiter_, roster_, named_, devices_};
   FailureLog failures_;

@@ -6,6 +6,7 @@ vrampool_test(integration_tests
     daemon_test.cpp
     field_faults_test.cpp
     headroom_test.cpp
+    lending_test.cpp
     library_test.cpp
     nccl_test.cpp
     peers_test.cpp

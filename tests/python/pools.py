@@ -59,6 +59,16 @@ class Pool:
     def __init__(self, environment):
         self.environment = environment
 
+    def start_daemon(self, words):
+        self.daemon = subprocess.Popen(words, env=self.environment)
+        wait_until(lambda: self.command("status", check=False).returncode == 0)
+
+    def crash_daemon(self):
+        """Kills it, and starts the next."""
+        self.daemon.kill()
+        self.daemon.wait()
+        self.start_daemon(self.daemon.args)
+
     def command(self, *words, check=True, **variables):
         return execute([BIN / "vrampool", *words], self.environment | variables, check)
 
@@ -97,12 +107,12 @@ def started_pool(backend, capacity="1GiB", gpus=2, machine_options=("--memory", 
         pool = Pool(environment)
         flags = ["--socket", environment["VRAMPOOL_SOCKET"], "--metrics-listen", "off"]
         flags += ["--backend", backend, "--capacity", capacity]
-        with subprocess.Popen([BIN / "vrampoold", *flags], env=environment) as daemon:
-            try:
-                wait_until(lambda: pool.command("status", check=False).returncode == 0)
-                yield pool
-            finally:
-                daemon.terminate()
+        try:
+            pool.start_daemon([BIN / "vrampoold", *flags])
+            yield pool
+        finally:
+            pool.daemon.terminate()
+            pool.daemon.wait()
         if backend == "cuda":
             state = execute([BIN / "vrampool-sim", "show", machine], environment).stdout
             assert json.loads(state)["violations"] == [], state
