@@ -13,7 +13,7 @@ add_library(daemon STATIC
   accounts.cpp chunk_store.cpp config.cpp daemon.cpp deleted_leases.cpp entry.cpp errands.cpp
   event_loop.cpp explain.cpp failing.cpp failure_log.cpp growing.cpp joining.cpp json.cpp log.cpp
   measuring.cpp operators.cpp outside.cpp pool_device.cpp privacy.cpp proposals.cpp recalls.cpp report.cpp
-  roster.cpp server.cpp service.cpp sessions.cpp state_folder.cpp tally.cpp terms.cpp upkeep.cpp
+  roster.cpp server.cpp service.cpp sessions.cpp standby.cpp state_folder.cpp tally.cpp terms.cpp upkeep.cpp
   worker.cpp named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp
   named/names.cpp named/opening.cpp named/state_file.cpp)
 target_link_libraries(daemon

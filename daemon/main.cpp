@@ -6,6 +6,7 @@
 
 #include "daemon/daemon.hpp"
 #include "daemon/log.hpp"
+#include "daemon/standby.hpp"
 
 int main(int argc, char** argv) {
   using namespace vrampool;
@@ -27,6 +28,10 @@ int main(int argc, char** argv) {
            "Where /metrics is served [127.0.0.1:9477]");
   add_flag("--backend", "backend", "cuda|host", "host pools ordinary memory, with no GPU [cuda]");
   add_flag("--capacity", "capacity", "SIZE", "Of each device, such as 40g or 90% [all]");
+  std::string check;
+  app.add_option("--check", check, "Only try the config, or it and the driver, and exit")
+      ->check(CLI::IsMember({"config", "all"}).description(""))
+      ->type_name("config|all");
   CLI11_PARSE(app, argc, argv);
 
   // Each client costs two fds.
@@ -38,7 +43,22 @@ int main(int argc, char** argv) {
   setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
   std::signal(SIGPIPE, SIG_IGN);
 
-  const auto done = run_daemon([&] { return load_config(file, flags); });
-  if (!done) log_line(Severity::error, done.error().message);
-  return done ? 0 : 1;
+  const auto read_config = [&] { return load_config(file, flags); };
+  if (!check.empty()) {
+    const auto checked = [&]() -> Result<> {
+      TRY_VALUE(config, read_config());
+      if (check == "all") TRY(open_backend(config.setup.backend));
+      return {};
+    }();
+    if (!checked) log_line(Severity::error, checked.error().message);
+    return checked ? 0 : 1;
+  }
+
+  Standby standby{flags.contains("state_dir") ? flags.at("state_dir") : ""};
+  const auto done = run_daemon(read_config);
+  if (done) return 0;
+  log_line(Severity::error, done.error().message);
+  // A driver, a GPU or an address can still turn up. These need an administrator.
+  if (done.status() == Status::invalid_argument || !read_config()) standby.after(done.error());
+  return 1;
 }

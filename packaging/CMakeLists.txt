@@ -19,6 +19,9 @@ man_page(vrampool 1 cli.md "use and inspect the pool of this machine's GPU memor
 man_page(vrampoold.toml 5 configuration.md "settings of the GPU memory pool")
 man_page(vrampoold 8 administration.md "the daemon that owns this machine's GPU memory")
 
+install(FILES needrestart.conf DESTINATION ${CMAKE_INSTALL_FULL_SYSCONFDIR}/needrestart/conf.d
+        RENAME vrampool.conf COMPONENT service)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/deb)
 set(CPACK_PACKAGE_CONTACT "vrampool <vrampool@localhost>")

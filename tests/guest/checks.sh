@@ -38,12 +38,21 @@ exchange() {
 ask() { exchange "$@" && [[ $status == 0 ]] || ! echo "$*: $answer"; }
 refused() { exchange "${@:2}" && [[ $status != 0 && $answer == *"$1"* ]] || ! echo "$*: $answer"; }
 
-check "With no GPU, the package installs, and the daemon says what is missing"
-dpkg --install /mnt/vrampool.deb > install.log 2>&1
+nvidia_smi() { install /dev/stdin /usr/bin/nvidia-smi <<< "#!/bin/sh"$'\n'"$1"; }
+
+check "With no GPU and an nvidia-smi that hangs, it installs, and the daemon says what is missing"
+nvidia_smi 'rm /usr/bin/nvidia-smi; trap "" TERM; exec sleep 1000'
+timeout 300 dpkg --install /mnt/vrampool.deb > install.log 2>&1
+says "result 'timeout'" journalctl -u vrampoold-devices
 logged err "NVIDIA driver"
 systemctl is-enabled vrampoold.service vrampoold.socket
 silent systemd-analyze verify vrampoold.service vrampoold.socket
 for page in vrampool vrampoold vrampoold.toml; do says "$page - " man "$page"; done
+
+check "A driver that is installed later gets its device nodes"
+nvidia_smi 'touch /run/nodes-made'
+eventually test -e /run/nodes-made
+eventually systemctl --quiet is-active vrampoold-devices
 
 check "It starts on the host backend, as its own user and confined"
 printf 'backend = "host"\ncapacity = "512m"\n' >> $config
@@ -61,7 +70,7 @@ ask connect
 ask malloc $((64 << 20)) 0
 says '^vrampool_job_live_bytes\{user="trainer",job_name="steady",.*\} 67108864$' scrape
 
-check "A reload applies a new policy, and a bad file keeps it"
+check "A reload applies a new policy, and a bad file fails it and keeps the policy"
 pid=$(property MainPID)
 printf '[each_user]\nlimit = "200m"\n' >> $config
 cp $config good.toml
@@ -69,7 +78,7 @@ systemctl reload vrampoold
 eventually logged info '[Rr]eload'
 refused "200.0 MiB" malloc $((300 << 20)) 0
 echo 'limit = = 3' >> $config
-systemctl reload vrampoold
+fails systemctl reload vrampoold
 eventually logged err "vrampoold.toml"
 refused "200.0 MiB" malloc $((300 << 20)) 0
 [[ $(property MainPID) == "$pid" ]]
@@ -111,19 +120,64 @@ says "Watchdog timeout" journalctl -u vrampoold
 segment_is_whole
 
 check "And through a restart with a bad config, once that is mended"
+# restart_with_a_typo VERB SECONDS: that long after, the file is mended, and `systemctl VERB` is run.
 restart_with_a_typo() {
   echo 'limit = = 3' >> $config
   fails systemctl restart vrampoold
-  eventually says '^[3-9]$' property NRestarts
+  eventually says '^Not serving.*vrampoold.toml' property StatusText
+  pid=$(property MainPID)
+  # More clients than the socket's trigger limit, and the job knocks all the while.
+  for _ in {1..25}; do says "cannot start with its config" as trainer vrampool status; done
+  sleep "$2"
+  [[ $(property MainPID) == "$pid" ]]
+  systemctl --quiet is-active vrampoold.socket
   cp good.toml $config
+  systemctl "$1" vrampoold
 }
-survives restart_with_a_typo
+# Longer than the watchdog's time.
+survives restart_with_a_typo restart 35
+segment_is_whole
+survives restart_with_a_typo reload 0
 segment_is_whole
 
 check "And through an upgrade, which keeps the config"
 survives dpkg --install /mnt/vrampool.deb
 cmp good.toml $config
 segment_is_whole
+
+# There is no driver here, so the cuda backend fails as it does with a mismatched one.
+check "An upgrade leaves the daemon running if the new one could not start"
+pid=$(property MainPID)
+sed -i 's/^backend = "host"/backend = "cuda"/' $config
+says "NVIDIA driver.*old one goes on running" \
+  eval "dpkg --install /mnt/vrampool.deb 2>&1 | tr -d '\n'"
+[[ $(property MainPID) == "$pid" ]]
+dpkg --status vrampool | grep -x 'Status: install ok installed'
+cp good.toml $config
+ask malloc $((8 << 20)) 0
+
+check "needrestart leaves it running after a library's upgrade, and would not without our file"
+# These checks are a service too, and their job maps the library from before the upgrade.
+echo "\$nrconf{override_rc}{qr(^kernel-command-line)} = 0;" > /etc/needrestart/conf.d/checks.conf
+library=$(awk '/libprometheus/ { print $6; exit }' "/proc/$pid/maps")
+cp "$library" "$library.new"
+mv "$library.new" "$library"
+says vrampoold.service needrestart -l -r a
+[[ $(property MainPID) == "$pid" ]]
+mv /etc/needrestart/conf.d/vrampool.conf .
+survives needrestart -l -r a
+mv vrampool.conf /etc/needrestart/conf.d
+segment_is_whole
+
+check "A job with no wait grows through a restart"
+hasty_commands() {
+  echo connect
+  eventually test -s hasty.log
+  systemctl kill --signal KILL vrampoold
+  echo "malloc $((8 << 20)) 0"
+}
+hasty_commands | as trainer env VRAMPOOL_WAIT=0 /mnt/test_client > hasty.log
+[[ $(grep -c '^0 ' hasty.log) == 2 ]]
 
 check "A removed segment leaves the store"
 chunks=$(property NFileDescriptorStore)
@@ -137,14 +191,21 @@ survives systemctl stop vrampoold
 stored 0
 says '^vrampool_device_named_bytes.* 0$' scrape
 
-check "The socket can be kept to one group"
-groupadd gpu --users trainer
+check "The socket can be kept to one group, though its name is unknown when the socket starts"
 useradd visitor
 mkdir /etc/systemd/system/vrampoold.socket.d
-printf '[Socket]\nSocketGroup=gpu\nSocketMode=0660\n' > /etc/systemd/system/vrampoold.socket.d/override.conf
+printf '[Socket]\nSocketMode=0660\nExecStartPost=chgrp +5000 /run/vrampool/vrampool.sock\n' \
+  > /etc/systemd/system/vrampoold.socket.d/override.conf
 systemctl daemon-reload
+as trainer vrampool segment put table table
+fails getent group 5000
 systemctl restart vrampoold.socket
-as trainer vrampool status
+says "FAILED socket.*administrator" as visitor vrampool doctor
+groupadd gpu --gid 5000 --users trainer
+segment_is_whole
+# This restarts systemd itself, as its own upgrade does.
+systemctl daemon-reexec
+as trainer vrampool segment rm table
 says "FAILED socket.*administrator" as visitor vrampool doctor
 
 check "The job's memory returns when it ends"

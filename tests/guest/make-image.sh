@@ -5,7 +5,7 @@
 set -euo pipefail
 folder=$1
 root=$folder/root
-wanted="systemd-sysv, udev, dbus, linux-image-cloud-amd64, curl, man-db, $2"
+wanted="systemd-sysv, udev, dbus, linux-image-cloud-amd64, curl, man-db, needrestart, $2"
 [[ $(cat "$folder/contents" 2> /dev/null) != "$wanted" ]] || exit 0
 
 echo "Building a guest in $folder. See the file log there."

@@ -1,6 +1,7 @@
 // What the daemon and systemd say to each other, with the test in systemd's place.
 // tests/guest has the real one.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -71,6 +72,69 @@ TEST(Service, ServesAClientThatWaitedOnSystemdsSocketAndLeavesTheSocketThere) {
   EXPECT_TRUE(systemd.hears("STOPPING=1"));
   EXPECT_TRUE(exits(daemon.wait(), 0));
   EXPECT_TRUE(Socket::connect(folder / "pool.sock"));
+}
+
+TEST(Service, AJobThatWaitsForNoMemoryStillWaitsForTheDaemonThatSystemdWillStart) {
+  const TempFolder folder;
+  folder.write("config.toml", "wait = '0s'\n");
+  const UniqueFd listener = value_of(Socket::listen(folder / "pool.sock"));
+  fcntl(listener.get(), F_SETFD, 0);
+  const auto start = [&] {
+    return start_after(text("exec 3<&{}; export LISTEN_PID=$$ LISTEN_FDS=1", listener.get()),
+                       folder, {});
+  };
+  Process first = start();
+  TestClient client{Words{"VRAMPOOL_SOCKET=" + folder / "pool.sock"}};
+  client.must("connect");
+  first.kill();
+  client.start_malloc(8_MiB);
+  pollfd knocking{listener.get(), POLLIN};
+  ASSERT_EVENTUALLY(poll(&knocking, 1, 0) == 1);
+  const Process second = start();
+  EXPECT_TRUE(answers(client.receive(), Status::ok));
+}
+
+TEST(Service, ABadConfigFailsOneStartAndTheNextTurnsClientsAwayUntilItIsMended) {
+  const TempFolder folder;
+  folder.write("config.toml", "secret = = 3\n");
+  std::filesystem::create_directory(folder / "state");
+  const UniqueFd listener = value_of(Socket::listen(folder / "pool.sock"));
+  fcntl(listener.get(), F_SETFD, 0);
+  const NotifySocket systemd;
+  const auto start = [&] {
+    return start_after(text("exec 3<&{}; export LISTEN_PID=$$ LISTEN_FDS=1", listener.get()),
+                       folder, systemd.environment());
+  };
+  TestClient client{Words{"VRAMPOOL_SOCKET=" + folder / "pool.sock"}};
+
+  // Each restart by an administrator fails anew.
+  for (const int signal : {SIGTERM, SIGHUP}) {
+    EXPECT_TRUE(exits(start().wait(), 1, {"config.toml"}));
+    Process standby = start();
+    ASSERT_TRUE(systemd.hears("READY=1\nSTATUS=Not serving")) << standby.err();
+    const Answer refusal = client.ask("connect");
+    EXPECT_TRUE(answers(refusal, Status::no_daemon, {"its config", "systemctl status"}));
+    EXPECT_FALSE(mentions(refusal.text, {"secret"}));
+    standby.signal(signal);
+    EXPECT_TRUE(exits(standby.wait(), 1, {"config.toml"}));
+  }
+  folder.write("config.toml", "");
+  const Process daemon = start();
+  EXPECT_TRUE(answers(client.ask("connect"), Status::ok));
+}
+
+TEST(Service, ACheckTriesTheConfigOrTheDriverTooAndServesNobody) {
+  const TempFolder folder;
+  const auto check = [&](const char* config, const char* what) {
+    folder.write("config.toml", config);
+    return Process{{program("vrampoold"), "--config", folder / "config.toml", "--check", what},
+                   {"CUDA_VISIBLE_DEVICES=-1"}}
+        .wait();
+  };
+  EXPECT_TRUE(exits(check("backend = = 3", "config"), 1, {"config.toml"}));
+  EXPECT_TRUE(exits(check("backend = 'cuda'", "config"), 0));
+  EXPECT_TRUE(exits(check("backend = 'cuda'", "all"), 1));
+  EXPECT_TRUE(exits(check("backend = 'host'", "all"), 0));
 }
 
 TEST(Service, EverySettingThatTheDefaultConfigShowsIsValid) {
