@@ -124,7 +124,7 @@ VRAMPOOL_API vrampool_status vrampool_lend(vrampool_client* client, int device, 
                                            size_t bytes, void** ticket, size_t* ticket_bytes,
                                            size_t* offset);
 /* The lent bytes are at `base` plus the lender's `offset`. VRAMPOOL_ERROR_NOT_FOUND means that the
- * lender has ended, or that the daemon has restarted since it granted that memory. */
+ * lender has ended, or has given that memory back. A ticket outlasts a restart of the daemon. */
 VRAMPOOL_API vrampool_status vrampool_borrow(vrampool_client* client, int device,
                                              const void* ticket, size_t ticket_bytes, void** base);
 /* Waits for the device's work, then unmaps. It fails during a graph capture. */
