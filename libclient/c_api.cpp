@@ -114,7 +114,7 @@ vrampool_status vrampool_probe(const vrampool_options* options, const char** bac
     TRY_VALUE(chosen,
               options != nullptr ? Result<ClientOptions>{*options} : options_from_environment());
     TRY_VALUE(socket, Socket::connect(chosen.socket));
-    TRY_VALUE(welcome, socket.greet());
+    TRY_VALUE(welcome, await_welcome(socket, /*interruptible=*/true));
     TRY_VALUE(kind, parse_backend(welcome.backend));
     *backend = kind == BackendKind::cuda ? "cuda" : "host";
     return {};
