@@ -9,6 +9,7 @@ vrampool_test(integration_tests
     lending_test.cpp
     library_test.cpp
     nccl_test.cpp
+    options_test.cpp
     peers_test.cpp
     reclaimer_test.cpp
     replay_test.cpp
