@@ -79,6 +79,8 @@ Result<> Keeper::handle(Message message) {
     report("Queued: " + queued->reason);
   } else if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     TRY(socket_.try_send(wire::ReclaimedT{.device = reclaim->device}));
+  } else if (message.as<wire::RenewLeaseT>() != nullptr && message.fds.size() == 1) {
+    if (lock_lease(message.fds[0])) renewed_leases_.push_back(std::move(message.fds[0]));
   } else if (const auto* policy = message.as<wire::PolicyT>()) {
     JobOptions options;
     (void)options.set_all(policy->options);

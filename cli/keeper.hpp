@@ -46,6 +46,7 @@ class Keeper {
   std::string backend_;
   std::string lease_name_;
   UniqueFd lease_;
+  std::vector<UniqueFd> renewed_leases_;
   UniqueFd stats_page_;
   TimePoint heard_;
   TimePoint next_attempt_;

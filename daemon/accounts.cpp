@@ -123,20 +123,34 @@ void Accounts::ask(const Question& question, bool even_if_early) {
   const TimePoint now = Clock::now();
   if (inquiry.under_way_since || (now < inquiry.next_at && !even_if_early)) return;
   inquiry.under_way_since = now;
-  errands_.run([this, question] {
-    return [this, question, answer = look_up(question)] { note(question, answer); };
+  errands_.run([this, question, earlier = inquiry.answer] {
+    return [this, question, answer = settle(question, earlier)] { note(question, answer); };
   });
+}
+
+std::optional<std::string> Accounts::settle(const Question& question, const std::string& earlier) {
+  if (std::string answer = look_up(question); !answer.empty()) return answer;
+  if (question.first == Kind::name_of_uid || !as_id(earlier)) return std::nullopt;
+  // If the id that the name had is found, the directory is up, and the id may be another's by now.
+  const Kind reverse = question.first == Kind::uid_of_name ? Kind::name_of_uid : Kind::name_of_gid;
+  if (look_up({reverse, earlier}).empty()) return std::nullopt;
+  return look_up(question);
 }
 
 std::string Accounts::look_up(const Question& question) {
   const auto& [kind, key] = question;
+  const bool of_group = kind == Kind::gid_of_name || kind == Kind::name_of_gid;
   // A group's entry lists its members.
-  std::vector<char> buffer((kind == Kind::gid_of_name ? 16_MiB : 64_KiB).count());
-  if (kind == Kind::gid_of_name) {
+  std::vector<char> buffer((of_group ? 16_MiB : 64_KiB).count());
+  if (of_group) {
     group entry{};
     group* found = nullptr;
-    getgrnam_r(key.c_str(), &entry, buffer.data(), buffer.size(), &found);
-    return found != nullptr ? std::to_string(found->gr_gid) : "";
+    if (kind == Kind::gid_of_name) {
+      getgrnam_r(key.c_str(), &entry, buffer.data(), buffer.size(), &found);
+      return found != nullptr ? std::to_string(found->gr_gid) : "";
+    }
+    getgrgid_r(std::stoul(key), &entry, buffer.data(), buffer.size(), &found);
+    return found != nullptr ? printable(found->gr_name) : "";
   }
   passwd entry{};
   passwd* found = nullptr;
@@ -148,15 +162,21 @@ std::string Accounts::look_up(const Question& question) {
   return found != nullptr ? printable(found->pw_name) : "";
 }
 
-void Accounts::note(const Question& question, const std::string& answer) {
+void Accounts::note(const Question& question, const std::optional<std::string>& answer) {
   Inquiry& inquiry = inquiries_.at(question);
   inquiry.under_way_since.reset();
-  inquiry.failures = answer.empty() ? inquiry.failures + 1 : 0;
+  const bool found = answer && !answer->empty();
+  const bool is_news = answer && std::exchange(inquiry.answer, *answer) != *answer;
+  inquiry.failures = found ? 0 : is_news ? 1 : inquiry.failures + 1;
   const Duration retry_pause = std::min<Duration>(inquiry.failures * 1s, longest_retry_pause);
-  inquiry.next_at = Clock::now() + (answer.empty() ? retry_pause : answer_life);
+  inquiry.next_at = Clock::now() + (found ? answer_life : retry_pause);
 
-  if (inquiry.failures == 1 && inquiry.answer.empty() && followed_.contains(question)) {
-    if (question.first == Kind::gid_of_name) {
+  if (inquiry.failures == 1 && followed_.contains(question)) {
+    if (!inquiry.answer.empty()) {
+      log_warning("The {} {} cannot be found now, and is still taken to have the id {}.",
+                  kind_names[static_cast<size_t>(question.first)], quote(question.second),
+                  inquiry.answer);
+    } else if (question.first == Kind::gid_of_name) {
       log_warning(
           "admin_group: the group {} cannot be found, and makes nobody an administrator until it "
           "is. Check it with `getent group`.",
@@ -168,7 +188,7 @@ void Accounts::note(const Question& question, const std::string& answer) {
           printable(question.second));
     }
   }
-  if (!answer.empty() && std::exchange(inquiry.answer, answer) != answer) {
+  if (is_news) {
     // The state folder's health covers a failure.
     (void)save();
     on_change_();

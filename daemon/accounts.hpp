@@ -46,7 +46,7 @@ class Accounts {
   Result<> save() const;
 
  private:
-  enum class Kind : uint8_t { name_of_uid, uid_of_name, gid_of_name };
+  enum class Kind : uint8_t { name_of_uid, uid_of_name, gid_of_name, name_of_gid };
   using Question = std::pair<Kind, std::string>;
 
   struct Inquiry {
@@ -64,9 +64,11 @@ class Accounts {
   };
 
   static std::string look_up(const Question& question);
+  // Empty if there is no such name, and nothing if that is not known.
+  static std::optional<std::string> settle(const Question& question, const std::string& earlier);
   void load();
   void ask(const Question& question, bool even_if_early = false);
-  void note(const Question& question, const std::string& answer);
+  void note(const Question& question, const std::optional<std::string>& answer);
   std::optional<uint32_t> id_of(const Question& question) const;
   TimePoint wait_ends(uid_t uid) const;
   void end_waits();

@@ -200,7 +200,7 @@ Caps PoolPolicy::caps_of(uid_t uid, const std::string& name, Bytes whole) const 
     named = true;
   }
   if (name != number) take(name);
-  if (named || users.contains(number)) return own;
+  if (named) return own;
 
   // It may be any of those who have not been found.
   const auto tighten = [&](auto& cap, const auto& other, auto measure) {

@@ -21,6 +21,8 @@ struct Caps {
   std::optional<int> priority;
   // They are the strictest that may be the user's, whose name is not known.
   bool in_doubt = false;
+
+  bool operator==(const Caps&) const = default;
 };
 
 // The settings that SIGHUP reloads.

@@ -34,7 +34,8 @@ std::vector<LeaseFile> find_deleted_leases(const fs::path& folder) {
   constexpr std::string_view deleted = " (deleted)";
   std::error_code ignored;
   const fs::path real_folder = fs::weakly_canonical(folder, ignored);
-  std::map<std::string, UniqueFd> found;
+  // A lease that was renewed has several files, of which the latest written is true.
+  std::map<std::string, std::map<std::pair<time_t, long>, UniqueFd>> found;
   for (const std::string& pid : pids_with_a_read_lock()) {
     // A process can end meanwhile.
     for (fs::directory_iterator link{"/proc/" + pid + "/fd", ignored};
@@ -49,12 +50,17 @@ std::vector<LeaseFile> find_deleted_leases(const fs::path& folder) {
         continue;
       }
       UniqueFd fd{open(link->path().c_str(), O_RDWR | O_CLOEXEC)};
-      if (fd) found[name.substr(0, name.size() - deleted.size())] = std::move(fd);
+      if (fd) {
+        found[name.substr(0, name.size() - deleted.size())]
+             [{file.st_mtim.tv_sec, file.st_mtim.tv_nsec}] = std::move(fd);
+      }
     }
   }
   std::vector<LeaseFile> leases;
   leases.reserve(found.size());
-  for (auto& [name, fd] : found) leases.emplace_back(folder / name, std::move(fd));
+  for (auto& [name, files] : found) {
+    leases.emplace_back(folder / name, std::move(files.rbegin()->second));
+  }
   return leases;
 }
 

@@ -41,7 +41,7 @@ Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<con
   TRY(check_beside_outer(user.uid, join, options));
   TRY_VALUE(client, add_client(asker, join));
   client->notice = entry.notice;
-  if (policy_.caps_of(user.uid, user.name).in_doubt) {
+  if (caps_of(client->job).in_doubt) {
     client->notice += text(
         "{}The name of user {} cannot be found, so the strictest caps that may be theirs apply "
         "until it is.",
@@ -173,6 +173,8 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
 void Server::declare(Client& client, const wire::JoinT& join, bool known) {
   client.segments = {join.segments.begin(), join.segments.end()};
   named_.keep_only(client, {join.holds.begin(), join.holds.end()});
+  // What is cut here does not come back, so caps that may be another's cut nothing.
+  const bool in_doubt = caps_of(client.job).in_doubt;
   for (size_t ordinal = 0; ordinal < join.devices.size(); ++ordinal) {
     const auto id = roster_.find_device(join.devices[ordinal]->device);
     if (!id) continue;
@@ -183,7 +185,8 @@ void Server::declare(Client& client, const wire::JoinT& join, bool known) {
     const Share& share = ledger().share(client.job, *id);
     // The capacity may be short by this very client's memory, so the pool's size is what counts.
     // If others were granted the same bytes meanwhile, nobody grows until all fits again.
-    const Bytes room = std::min(totals.size, ledger().under_user_cap(client.job, *id));
+    const Bytes room =
+        in_doubt ? totals.size : std::min(totals.size, ledger().under_user_cap(client.job, *id));
     const Bytes held = std::min(Bytes{join.devices[ordinal]->bytes},
                                 recorded ? ledger().held(client.id, *id) : room);
     arbiter_.restore_held(client.id, *id, held);
@@ -194,7 +197,8 @@ void Server::declare(Client& client, const wire::JoinT& join, bool known) {
     const Allowance& allowance = ledger().allowance(client.job, *id);
     const UserAccount user = ledger().user(ledger().job(client.job).user, *id);
     if (allowance.guarantee <= share.charge() + (totals.size - totals.charged) &&
-        user.guaranteed + (allowance.guarantee - share.guarantee) <= allowance.user_guarantee) {
+        (in_doubt ||
+         user.guaranteed + (allowance.guarantee - share.guarantee) <= allowance.user_guarantee)) {
       arbiter_.restore_guarantee(client.job, *id, allowance.guarantee);
     }
     if (held) measure(*id);
@@ -221,13 +225,16 @@ void Server::begin(const PendingStart& start) {
 Result<> Server::welcome(Client& client, const Asker& asker) {
   const Job& job = roster_.job(client.job);
   std::vector<UniqueFd> fds;
-  if (!client.lease || !client.lease->is_in_place()) {
-    if (!state_.is_in_place()) mend_state();
-    auto lease = state_.new_lease();
-    auto fd = lease ? roster_.give_lease(client, std::move(*lease)) : lease.error();
-    if (fd) fds.push_back(std::move(*fd));
-    // One that was deleted still serves this daemon.
-    if (!client.lease) return fd.error();
+  if (!client.lease) {
+    if (!state_.is_whole()) mend_state();
+    TRY_VALUE(lease, state_.new_lease());
+    client.lease = std::move(lease);
+    TRY(roster_.write_lease(client));
+    TRY_VALUE(fd, client.lease->fd_for_client());
+    fds.push_back(std::move(fd));
+  } else {
+    // The record that it has covers all that it can have declared.
+    (void)roster_.write_lease(client);
   }
   if (!client.stats) {
     TRY_VALUE(fd, StatsPage::create());
@@ -235,14 +242,15 @@ Result<> Server::welcome(Client& client, const Asker& asker) {
     client.stats = std::move(page);
     fds.push_back(std::move(fd));
   }
-  (void)roster_.write_lease(client);
-  if (!client.notice.empty())
+  if (!client.notice.empty()) {
     log_info("To pid {} of {}: {}", client.pid, job.user.name, client.notice);
+  }
   Message joined{wire::JoinedT{
       .job = job.name, .lease = client.lease->name(), .notice = std::exchange(client.notice, {})}};
   joined.fds = std::move(fds);
   asker.answer(std::move(joined));
   send_policy(client);
+  if (client.lease->is_renewed()) send_renewal(client);
   log_info("Pid {} of {} is in job {}.", client.pid, job.user.name, quote(job.name));
   return {};
 }

@@ -16,6 +16,15 @@ Result<JobOptions> Server::options_after(const Proposal& proposal) {
     TRY(check_options(options, job.user, roster_.devices_seen(job, joining), policy_, devices_));
     if (options.takes_turns() && !job.options.takes_turns()) TRY(check_turns(job.id));
   }
+  // An operator's must also suit the processes that are still queued.
+  for (const auto& [ticket, queued] : proposals_) {
+    if (proposal.joining || queued.job != job.id || !queued.joining) continue;
+    JobOptions admitted = options;
+    admitted.fill_in(queued.options);
+    TRY(check_options(admitted, job.user,
+                      roster_.devices_seen(job, &roster_.client(*queued.joining)), policy_,
+                      devices_));
+  }
   return options;
 }
 
@@ -41,6 +50,24 @@ void Server::propose(Proposal proposal) {
   if (joining != nullptr) joining->admitted = true;
   roster_.update_terms(job);
   commit_eagerly(proposal, before, 0);
+}
+
+void Server::propose_again(const std::function<bool(const Proposal&)>& is_outdated) {
+  std::vector<Proposal> outdated;
+  std::erase_if(proposals_, [&](const auto& entry) {
+    if (!is_outdated(entry.second)) return false;
+    arbiter_.cancel(entry.first, Clock::now());
+    outdated.push_back(entry.second);
+    return true;
+  });
+  for (Proposal& proposal : outdated) {
+    // The refusal of an earlier one can have ended the job.
+    if (roster_.jobs().contains(proposal.job)) {
+      propose(std::move(proposal));
+    } else {
+      proposal.asker.answer(error(Status::not_found, "The job has ended."));
+    }
+  }
 }
 
 // Makes the memory of an eager guarantee, one device after another, and then accepts.
@@ -83,7 +110,12 @@ void Server::accept(const Proposal& proposal) {
   if (!proposal.joining) {
     log_info("{} changed the options of job {} of {}.", proposal.asker.session->user.name,
              quote(job.name), job.user.name);
-    return proposal.asker.answer(wire::DoneT{});
+    proposal.asker.answer(wire::DoneT{});
+    // A process that is queued for the job's guarantee would lose its place, so only if need be.
+    const auto& changed = proposal.options.given();
+    if (!changed.contains("guarantee") && !changed.contains("priority")) return;
+    return propose_again(
+        [id = job.id](const Proposal& each) { return each.job == id && each.joining; });
   }
   await_room(roster_.client(*proposal.joining), proposal.asker);
 }

@@ -172,19 +172,6 @@ Result<> Roster::write_lease(const Client& client) const {
   return client.lease->write(record);
 }
 
-Result<UniqueFd> Roster::give_lease(Client& client, LeaseFile lease) const {
-  std::optional<LeaseFile> earlier = std::exchange(client.lease, std::move(lease));
-  const Result<> written = write_lease(client);
-  Result<UniqueFd> fd = written ? client.lease->fd_for_client() : written.error();
-  if (fd) {
-    client.lock_seen = false;
-  } else {
-    client.lease->remove();
-    client.lease = std::move(earlier);
-  }
-  return fd;
-}
-
 void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
   // Jobs get their ids in the order of their age.
   std::sort(leases.begin(), leases.end(),

@@ -118,9 +118,6 @@ class Roster {
   const StatsSample& sample(Client& client, DeviceId device);
 
   Result<> write_lease(const Client& client) const;
-  // Gives the client a new lease, and the fd that it is to lock. On failure it keeps any that it
-  // had.
-  Result<UniqueFd> give_lease(Client& client, LeaseFile lease) const;
   // Takes over the clients of an earlier daemon, as absent ones.
   void restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases);
 

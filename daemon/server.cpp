@@ -25,7 +25,7 @@ Server::Server(EventLoop& loop, Backend& backend, PoolDevices devices, PoolPolic
       state_(std::move(state)),
       devices_(std::move(devices)),
       arbiter_(std::vector<Bytes>(devices_.size())),
-      named_(loop, backend, arbiter_, roster_, devices_, policy_, state_.path() / "segments",
+      named_(loop, backend, arbiter_, roster_, devices_, policy_, state_.segments_file(),
              {.new_ticket = [this] { return Ticket{++last_ticket_}; },
               .explain =
                   [this](const Client& client, DeviceId id, Cause cause, Bytes asked,
@@ -33,7 +33,7 @@ Server::Server(EventLoop& loop, Backend& backend, PoolDevices devices, PoolPolic
                     return record_failure(client, id, cause, asked, {}, detail, segment);
                   },
               .settle = [this] { settle(); }}),
-      failures_(state_.path() / "failures.jsonl"),
+      failures_(state_.failures_file()),
       sessions_(
           loop, accounts_, std::move(listener),
           [this](Session& session, const Message& message) { on_message(session, message); },
@@ -56,6 +56,7 @@ Result<> Server::start(std::string metrics_address, bool old_socket,
   roster_.restore(std::move(leases));
   for (const auto& [id, client] : roster_.clients()) absent_[id] = started_;
   named_.restore(*window_);
+  write_state();
   refresh_accounts();
 
   // A GPU that hangs must not keep the others closed, so each_second() opens in any case.
@@ -86,16 +87,7 @@ void Server::reload(PoolPolicy policy) {
   }
   accounts_.follow(policy_);
   apply_accounts();
-  // They were resolved under the old policy.
-  for (auto& [ticket, proposal] : std::exchange(proposals_, {})) {
-    arbiter_.cancel(ticket, Clock::now());
-    // The refusal of an earlier one can have ended the job.
-    if (roster_.jobs().contains(proposal.job)) {
-      propose(std::move(proposal));
-    } else {
-      proposal.asker.answer(error(Status::not_found, "The job has ended."));
-    }
-  }
+  propose_again([](const Proposal&) { return true; });
   settle();
 }
 

@@ -89,9 +89,11 @@ class Server {
   void open_for_clients();
 
   // upkeep.cpp
+  Caps caps_of(JobId job) const;
   void apply_accounts();
   void refresh_accounts();
   void renew_leases();
+  static void send_renewal(const Client& client);
   void write_state();
 
   // measuring.cpp
@@ -118,6 +120,8 @@ class Server {
 
   // proposals.cpp
   void propose(Proposal proposal);
+  // For those that are queued, after a change to what their terms come from.
+  void propose_again(const std::function<bool(const Proposal&)>& is_outdated);
   Result<JobOptions> options_after(const Proposal& proposal);
   void commit_eagerly(const Proposal& proposal, const JobOptions& before, size_t next_device);
   void accept(const Proposal& proposal);
@@ -174,7 +178,7 @@ class Server {
   StateFolder state_;
   // Why it cannot be written, if so.
   std::string state_trouble_;
-  Accounts accounts_{loop_, state_.path() / "accounts", [this] {
+  Accounts accounts_{loop_, state_.accounts_file(), [this] {
                        apply_accounts();
                        settle();
                      }};

@@ -57,7 +57,12 @@ Result<> StateFolder::reopen() {
   return os_error(errno, text("Cannot write to the state folder {}", name));
 }
 
-bool StateFolder::is_in_place() const { return is_at(leases_, path_ / "leases"); }
+bool StateFolder::is_whole() const {
+  const std::array files{segments_file(), failures_file(), accounts_file(), job_number_file()};
+  return is_at(leases_, path_ / "leases") && std::ranges::all_of(files, [](const fs::path& file) {
+           return access(file.c_str(), F_OK) == 0;
+         });
+}
 
 Result<> StateFolder::probe() const {
   const fs::path path = path_ / "probe";
@@ -95,14 +100,17 @@ Result<std::vector<std::pair<LeaseFile, wire::LeaseT>>> StateFolder::live_leases
     return os_error(failure.value(), text("Cannot list the leases in {}", quote(path_.native())));
   }
   for (LeaseFile& lease : find_deleted_leases(path_ / "leases")) {
+    const bool renewed = std::ranges::any_of(
+        leases, [&](const auto& live) { return live.first.name() == lease.name(); });
     auto record = lease.read();
-    if (record && lease.is_locked()) leases.emplace_back(std::move(lease), std::move(*record));
+    if (!renewed && record && lease.is_locked())
+      leases.emplace_back(std::move(lease), std::move(*record));
   }
   return leases;
 }
 
 uint64_t StateFolder::last_job_number() const {
-  const fs::path path = path_ / "job-number";
+  const fs::path path = job_number_file();
   std::ifstream file{path};
   uint64_t number = 0;
   if (!file || file >> number) return number;
@@ -112,7 +120,7 @@ uint64_t StateFolder::last_job_number() const {
 }
 
 void StateFolder::save_job_number(uint64_t number) const {
-  if (const auto saved = replace_file(path_ / "job-number", text("{}\n", number)); !saved) {
+  if (const auto saved = replace_file(job_number_file(), text("{}\n", number)); !saved) {
     log_warning("{}", saved.error().message);
   }
 }

@@ -14,11 +14,14 @@ class StateFolder {
   static Result<StateFolder> open(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path segments_file() const { return path_ / "segments"; }
+  std::filesystem::path failures_file() const { return path_ / "failures.jsonl"; }
+  std::filesystem::path accounts_file() const { return path_ / "accounts"; }
   // Whether no earlier daemon had left it.
   bool is_new() const { return is_new_; }
-  // False once it, or its folder of leases, has been deleted or moved.
-  bool is_in_place() const;
-  // Makes it again, empty.
+  // False once its folder of leases, or a file that it always has, is deleted or moved.
+  bool is_whole() const;
+  // Makes the folders that are missing.
   Result<> reopen();
   // Whether a new file can be written there.
   Result<> probe() const;
@@ -33,6 +36,7 @@ class StateFolder {
 
  private:
   explicit StateFolder(std::filesystem::path path) : path_(std::move(path)) {}
+  std::filesystem::path job_number_file() const { return path_ / "job-number"; }
 
   std::filesystem::path path_;
   UniqueFd lock_;

@@ -5,12 +5,20 @@
 
 namespace vrampool {
 
+Caps Server::caps_of(JobId job) const {
+  const User& user = roster_.job(job).user;
+  return policy_.caps_of(user.uid, user.name);
+}
+
 void Server::apply_accounts() {
+  std::map<JobId, Caps> before;
+  for (const auto& [ticket, proposal] : proposals_) before[proposal.job] = caps_of(proposal.job);
   policy_.uids = accounts_.uids();
   sessions_.rename_users();
   roster_.update_all_terms();
   named_.update_owners();
   for (const auto& [id, client] : roster_.clients()) send_policy(client);
+  propose_again([&](const Proposal& each) { return before.at(each.job) != caps_of(each.job); });
 }
 
 void Server::refresh_accounts() {
@@ -20,7 +28,7 @@ void Server::refresh_accounts() {
 }
 
 void Server::mend_state() {
-  const bool gone = !state_.is_in_place();
+  const bool gone = !state_.is_whole();
   Result<> usable = gone ? state_.reopen() : Result<>{};
   if (usable) usable = state_.probe();
   if (!usable) {
@@ -49,15 +57,22 @@ void Server::write_state() {
   (void)accounts_.save();
 }
 
-// A lock cannot move to another file. But a client that comes back takes a new lease.
 void Server::renew_leases() {
   if (!state_trouble_.empty()) return;
-  std::vector<std::shared_ptr<Session>> lapsed;
-  for (const auto& [id, client] : roster_.clients()) {
-    if (client.session && client.lease && !client.lease->is_in_place())
-      lapsed.push_back(client.session);
+  for (auto& [id, client] : roster_.clients()) {
+    if (!client.lease || client.lease->is_in_place() || !client.lease->renew()) continue;
+    (void)roster_.write_lease(client);
+    send_renewal(client);
   }
-  for (const auto& session : lapsed) sessions_.close(*session);
+}
+
+// Only the client can lock it.
+void Server::send_renewal(const Client& client) {
+  auto fd = client.lease->fd_for_client();
+  if (!client.session || !fd) return;
+  Message renewal{wire::RenewLeaseT{}};
+  renewal.fds.push_back(std::move(*fd));
+  client.session->send(std::move(renewal));
 }
 
 }  // namespace vrampool

@@ -58,7 +58,13 @@ bool LeaseFile::is_locked() const {
   return fcntl(fd_.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
-bool LeaseFile::is_in_place() const { return is_at(fd_, path_); }
+bool LeaseFile::is_in_place() const { return is_at(renewal_ ? renewal_ : fd_, path_); }
+
+Result<> LeaseFile::renew() {
+  TRY_VALUE(fresh, open(path_));
+  renewal_ = std::move(fresh.fd_);
+  return {};
+}
 
 Result<> LeaseFile::write(const wire::LeaseT& record) const {
   // What a longer, earlier record leaves behind this one is never reached.
@@ -67,7 +73,10 @@ Result<> LeaseFile::write(const wire::LeaseT& record) const {
   std::vector<uint8_t> bytes(sizeof header + body.size());
   std::memcpy(bytes.data(), &header, sizeof header);
   std::memcpy(bytes.data() + sizeof header, body.data(), body.size());
-  const ssize_t written = pwrite(fd_.get(), bytes.data(), bytes.size(), 0);
+  ssize_t written = pwrite(fd_.get(), bytes.data(), bytes.size(), 0);
+  if (renewal_ && written == std::ssize(bytes)) {
+    written = pwrite(renewal_.get(), bytes.data(), bytes.size(), 0);
+  }
   if (written != std::ssize(bytes)) {
     return os_error(written < 0 ? errno : ENOSPC,
                     text("The daemon cannot write the lease {}", quote(path_.native())));

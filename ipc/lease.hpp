@@ -29,6 +29,9 @@ class LeaseFile {
   bool is_locked() const;
   // False once the file has been deleted or moved. Its lock and its record still work.
   bool is_in_place() const;
+  // Puts a new file in its place, for the next daemon. This one goes on by the first file's lock.
+  Result<> renew();
+  bool is_renewed() const { return static_cast<bool>(renewal_); }
 
   // One write, so a daemon that is killed leaves the old record or the new.
   Result<> write(const wire::LeaseT& record) const;
@@ -38,6 +41,7 @@ class LeaseFile {
  private:
   std::filesystem::path path_;
   UniqueFd fd_;
+  UniqueFd renewal_;
 };
 
 }  // namespace vrampool

@@ -4,6 +4,7 @@
 #include "base/scope_exit.hpp"
 #include "base/thread.hpp"
 #include "base/timeline.hpp"
+#include "ipc/lease.hpp"
 #include "libclient/interrupt.hpp"
 
 namespace vrampool {
@@ -203,6 +204,10 @@ void Connection::dispatch(Reply received) {
     return;
   }
   if (const auto* recall = message.as<wire::RecallT>()) return answer(*recall);
+  if (message.as<wire::RenewLeaseT>() != nullptr && received.fds.size() == 1) {
+    if (lock_lease(received.fds[0])) renewed_leases_.push_back(std::move(received.fds));
+    return;
+  }
   std::unique_lock lock{mutex_};
   if (const auto* yield = message.as<wire::YieldT>()) {
     yield_wanted_ = yield->wanted;

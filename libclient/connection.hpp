@@ -113,6 +113,7 @@ class Connection {
   std::unique_ptr<Backend> backend_;
   std::string job_name_;
   ClosedOnFork lease_;
+  std::vector<ClosedOnFork> renewed_leases_;
   ClosedOnFork stats_fd_;
   StatsPage stats_page_;
   KeptFds kept_fds_;

@@ -1,5 +1,6 @@
 // For LD_PRELOAD: a directory of users whose state is the word in the file $DIRECTORY_STATE. It is
-// "up", "failing", "empty" as one that is offline can be, or "hung".
+// "up", "failing", "empty" as one that is offline can be, "hung", or "reused" once its ids have
+// gone to other names.
 #include <grp.h>
 #include <pwd.h>
 
@@ -29,14 +30,16 @@ int look_up(Entry* entry, Entry** found, Matches matches, Fill fill) {
     std::this_thread::sleep_for(std::chrono::milliseconds{10});
   }
   for (const Account& account : accounts) {
-    if (state != "up" || !matches(account)) continue;
-    *entry = fill(const_cast<char*>(account.name), account.id);
+    const Account now{state == "reused" ? "successor" : account.name, account.id};
+    if ((state != "up" && state != "reused") || !matches(now)) continue;
+    *entry = fill(const_cast<char*>(now.name), now.id);
     *found = entry;
   }
   return state == "failing" ? EIO : 0;
 }
 
 passwd user(char* name, uid_t id) { return {.pw_name = name, .pw_uid = id, .pw_gid = id}; }
+group team(char* name, gid_t id) { return {.gr_name = name, .gr_gid = id}; }
 
 }  // namespace
 
@@ -57,7 +60,12 @@ int getpwnam_r(const char* name, passwd* entry, char*, size_t, passwd** found) {
 int getgrnam_r(const char* name, group* entry, char*, size_t, group** found) {
   return look_up(
       entry, found, [&](const Account& account) { return std::string{name} == account.name; },
-      [](char* own, gid_t id) { return group{.gr_name = own, .gr_gid = id}; });
+      team);
+}
+
+int getgrgid_r(gid_t gid, group* entry, char*, size_t, group** found) {
+  return look_up(
+      entry, found, [&](const Account& account) { return account.id == gid; }, team);
 }
 
 #pragma GCC visibility pop

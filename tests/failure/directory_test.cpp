@@ -94,6 +94,47 @@ INSTANTIATE_TEST_SUITE_P(, Directory, testing::Values("failing", "empty", "hung"
 
 using Names = Directory;
 
+TEST_F(Names, ThatAreInDoubtUndercountNoClientThatComesBackWithNoLease) {
+  Daemon& daemon = start_while("up", caps + "[users.54002]\npriority = 1");
+  TestClient high{daemon, as(favoured, {{"job", "high"}, {"guarantee", "40m"}, {"wait", "1min"}})};
+  high.malloc(40_MiB);
+  daemon.kill();
+  std::filesystem::rename(daemon.socket() + ".state", daemon.folder() / "lost");
+  become("empty");
+  daemon.start();
+  ASSERT_EVENTUALLY(daemon.job("high").held_bytes != 0_B);
+  EXPECT_EQ(daemon.job("high").held_bytes, 40_MiB);
+  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee_bytes, 40_MiB);
+}
+
+TEST_F(Names, ThatAreFoundAdmitAGuaranteeThatWasQueuedUnderStricterCaps) {
+  Daemon& daemon = start_while("empty", caps);
+  const TestClient first{daemon, as(favoured, {{"guarantee", "8m"}})};
+  TestClient second{daemon.environment() +
+                    Words{"VRAMPOOL_JOB=b", "VRAMPOOL_GUARANTEE=8m", "VRAMPOOL_WAIT=forever"}};
+  second.must(text("become {}", favoured));
+  second.send("connect");
+  ASSERT_TRUE(daemon.job_becomes("b", "admitting"));
+  become("up");
+  EXPECT_TRUE(answers(second.receive(), Status::ok));
+}
+
+TEST_F(Names, WhoseIdsHaveGoneToOthersGiveThemNothing) {
+  Daemon& daemon = start_while("up", "admin_group = 'favoured'\n" + caps);
+  TestClient job{daemon, as(favoured, {{"job", "a"}})};
+  const TestClient other{daemon, as(capped, {{"job", "b"}})};
+  const auto may_trim = [&] {
+    return value_of(daemon.connect(favoured).call(wire::TrimT{.job = "b"})).as<wire::DoneT>() !=
+           nullptr;
+  };
+  ASSERT_EVENTUALLY(may_trim());
+  become("reused");
+  daemon.restart();
+  ASSERT_EVENTUALLY(!may_trim() && daemon.job("a").user == "successor");
+  ASSERT_TRUE(daemon.process().prints("[users.favoured]"));
+  EXPECT_TRUE(answers(job.try_malloc(18_MiB), Status::out_of_memory, {"16.0 MiB"}));
+}
+
 TEST_F(Names, ThatCannotBeFoundAreWarnedOf) {
   Daemon& daemon =
       start_while("up", "admin_group = 'admns'\n[users.nobdy]\n[users.capped]\n[users.7]");

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "base/scope_exit.hpp"
+#include "ipc/lease.hpp"
 #include "tests/failure/raw_client.hpp"
 
 namespace vrampool::test {
@@ -24,9 +25,11 @@ void wipe(Daemon& daemon) {
   daemon.process().signal(SIGCONT);
 }
 
-size_t leases_of(const Daemon& daemon) {
+size_t locked_leases_of(const Daemon& daemon) {
   std::error_code missing;
-  return std::distance(fs::directory_iterator{state_of(daemon) / "leases", missing}, {});
+  return std::count_if(
+      fs::directory_iterator{state_of(daemon) / "leases", missing}, {},
+      [](const fs::path& path) { return value_of(LeaseFile::open(path)).is_locked(); });
 }
 
 void expect_room_for(Daemon& daemon, Bytes size) {
@@ -47,7 +50,7 @@ TEST_F(LostState, AStoppedClientStaysChargedThoughItsLeaseIsDeleted) {
     expect_room_for(daemon, 16_MiB);
   }
   a.process().signal(SIGCONT);
-  ASSERT_EVENTUALLY(a.must("room 0"), leases_of(daemon) == 1);
+  ASSERT_EVENTUALLY(locked_leases_of(daemon) == 1);
   a.quit();
 }
 
@@ -61,11 +64,11 @@ TEST_F(LostState, ARunningDaemonWritesItAllAgain) {
   const auto run =
       daemon.start_cli({"run", "--job", "b", "--guarantee", "8m", "sh", "-c", "echo up; cat"});
   ASSERT_TRUE(run->prints("up"));
-  ASSERT_EVENTUALLY(leases_of(daemon) == 2 && daemon.failures().size() == 1);
+  ASSERT_EVENTUALLY(locked_leases_of(daemon) == 2 && daemon.failures().size() == 1);
 
   wipe(daemon);
   TestClient{daemon}.quit();
-  ASSERT_EVENTUALLY(leases_of(daemon) == 2 && daemon.status().jobs.size() == 2);
+  ASSERT_EVENTUALLY(locked_leases_of(daemon) == 2 && daemon.status().jobs.size() == 2);
   a.must("room 0");
   EXPECT_EQ(daemon.device().health, "ok");
 
@@ -76,6 +79,23 @@ TEST_F(LostState, ARunningDaemonWritesItAllAgain) {
   EXPECT_EQ(daemon.cli({"segment", "get", "kept", "-"}).out, "bytes");
   EXPECT_TRUE(exits(daemon.cli({"segment", "rm", "kept"}), 0));
   a.quit();
+}
+
+TEST_F(LostState, AJobGoesOnThoughTheSocketWentWithTheFolder) {
+  Daemon& daemon = start(on_host);
+  TestClient a{daemon, {{"wait", "0"}}};
+  fs::rename(daemon.socket(), daemon.folder() / "aside");
+  wipe(daemon);
+  ASSERT_EVENTUALLY(locked_leases_of(daemon) == 1);
+  a.malloc(8_MiB);
+  a.quit();
+  fs::rename(daemon.folder() / "aside", daemon.socket());
+}
+
+TEST_F(LostState, AFileThatGoesAloneComesBack) {
+  Daemon& daemon = start(on_host);
+  fs::remove(state_of(daemon) / "segments");
+  ASSERT_EVENTUALLY(fs::exists(state_of(daemon) / "segments"));
 }
 
 TEST_F(LostState, AClientThatNoRecordSpeaksOfIsChargedAllThatItHolds) {
@@ -110,7 +130,7 @@ TEST_F(LostState, HealthSaysSoWhileTheFolderCannotBeMade) {
   a.malloc(8_MiB);
 
   fs::remove(state_of(daemon));
-  ASSERT_EVENTUALLY(daemon.device().health == "ok" && leases_of(daemon) == 1);
+  ASSERT_EVENTUALLY(daemon.device().health == "ok" && locked_leases_of(daemon) == 1);
   a.quit();
 }
 

@@ -92,6 +92,16 @@ TEST_F(Options, OfAJobThatIsStillQueuedHoldToo) {
   EXPECT_EQ(daemon().device().reserved_bytes, 32_MiB);
 }
 
+TEST_F(Options, OfAJobThatIsStillQueuedCanBeSet) {
+  const TestClient holder{daemon(), {{"guarantee", "40m"}}};
+  const auto queued = run({"--job", "b", "--guarantee", "40m"}, show_and_idle);
+  ASSERT_TRUE(queued->prints("Queued"));
+  EXPECT_TRUE(exits(daemon().cli({"set", "b", "--limit", "8m"}), 1, {"above the job's limit"}));
+  EXPECT_TRUE(exits(daemon().cli({"set", "b", "--guarantee", "8m"}), 0));
+  ASSERT_TRUE(queued->prints("VRAMPOOL_OUTER_GUARANTEE=8m"));
+  EXPECT_EQ(daemon().device().reserved_bytes, 48_MiB);
+}
+
 TEST_F(Options, ThatTheFlagsLeftOpenAreTheCommandsToGiveUntilItAllocates) {
   const auto launcher = run({"--job", "a", "--limit", "16m"}, show_and_idle);
   const Words variables = variables_of(*launcher);
