@@ -43,8 +43,9 @@ Result<> Keeper::connect() {
 
 Result<> Keeper::advance() {
   if (fd() < 0) {
-    if (Clock::now() >= next_attempt_) (void)connect();
-    return {};
+    if (Clock::now() < next_attempt_) return {};
+    Result<> connected = connect();
+    return !welcomed_ && Clock::now() >= give_up_at_ ? connected : Result<>{};
   }
   Result<> received = receive_all();
   if (received) {
@@ -54,13 +55,16 @@ Result<> Keeper::advance() {
                  welcome_patience);
   }
   socket_.close();
-  const bool gone = welcomed_ && received.status() == Status::no_daemon;
-  if (!admitted() && !gone) return received;
+  const bool gone = was_cut_off(received.error());
+  // One that has been queued waits for a daemon that serves, however long that takes.
+  const bool waits = admitted() || (welcomed_ && received.status() == Status::no_daemon);
+  if (!gone && !waits) return received;
+  give_up_at_ = std::min(give_up_at_, Clock::now() + welcome_patience);
   if (!gone) {
-    report(text("Cannot rejoin job {}: {}", quote(job_.name), received.error().message));
+    report("Cannot rejoin the pool: " + received.error().message);
     next_attempt_ = Clock::now() + 1s;
   } else if (!admitted()) {
-    tell("The daemon went away. Waiting for it to come back.");
+    if (std::exchange(served_, false)) tell("The daemon went away. Waiting for it to come back.");
   }
   return {};
 }
@@ -93,7 +97,7 @@ Result<> Keeper::handle(Message message) {
 }
 
 Result<> Keeper::join(const wire::WelcomeT& welcome) {
-  welcomed_ = true;
+  welcomed_ = served_ = true;
   backend_ = welcome.backend;
   wire::JoinT join;
   job_.describe(join, options_);

@@ -42,7 +42,9 @@ class Keeper {
   std::optional<JobOptions> options_;
   std::string program_;
   Socket socket_;
+  // By any daemon, and by the one that was last connected.
   bool welcomed_ = false;
+  bool served_ = false;
   std::string backend_;
   std::string lease_name_;
   UniqueFd lease_;
@@ -50,6 +52,7 @@ class Keeper {
   UniqueFd stats_page_;
   TimePoint heard_;
   TimePoint next_attempt_;
+  TimePoint give_up_at_ = TimePoint::max();
   std::string reported_;
   TimePoint next_report_;
 };

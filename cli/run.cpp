@@ -14,13 +14,24 @@
 namespace vrampool::cli {
 namespace {
 
-// "train" for `python train.py`, and otherwise the program's name.
+// "train" for `python train.py` and `python -m train`, and otherwise the program's name. Everyone
+// sees it, so it is never the value of an option or of a variable.
 std::string program_of(const std::vector<std::string>& command) {
+  std::string module;
+  bool under_python = false;
+  std::string_view previous;
   for (const std::string& argument : command) {
-    // Everyone sees the name, and an argument of `sh -c` can be "TOKEN=... python train.py".
-    const std::filesystem::path word = argument.substr(argument.find_last_of(" \t\n=") + 1);
-    if (word.extension() == ".py") return printable(word.stem().native(), 64);
+    if (under_python && argument == "-c") break;
+    if (under_python && previous == "-m" && module.empty()) module = argument;
+    // An argument of `sh -c` can be "TOKEN=... python train.py".
+    const std::filesystem::path word = argument.substr(argument.find_last_of(" \t\n") + 1);
+    const bool is_value = word.native().find('=') != std::string::npos ||
+                          (!module.empty() && previous.starts_with('-'));
+    if (word.extension() == ".py" && !is_value) return printable(word.stem().native(), 64);
+    under_python = under_python || word.filename().native().starts_with("python");
+    previous = argument;
   }
+  if (!module.empty()) return printable(module, 64);
   return printable(std::filesystem::path{command.front()}.filename().native(), 64);
 }
 

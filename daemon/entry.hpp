@@ -8,6 +8,7 @@ namespace vrampool {
 struct RunningJob {
   JobOptions options;
   bool uses_memory = false;
+  bool changed_by_set = false;
 };
 
 struct Entry {
@@ -16,7 +17,9 @@ struct Entry {
   std::string notice;
 };
 
-// `running` is the job that the Join names, if there is one.
-Result<Entry> entry_of(const wire::JoinT& join, const std::optional<RunningJob>& running);
+// `running` is the job that the Join names, if there is one. `last` is what it ended with, if
+// known.
+Result<Entry> entry_of(const wire::JoinT& join, const std::optional<RunningJob>& running,
+                       const JobOptions* last = nullptr);
 
 }  // namespace vrampool

@@ -36,10 +36,15 @@ Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<con
   }
 
   const User& user = session.user;
-  TRY_VALUE(entry, entry_of(join, running_job(user.uid, join.job)));
+  const std::optional<RunningJob> running = running_job(user.uid, join.job);
+  TRY_VALUE(entry, entry_of(join, running, roster_.last_options(user.uid, join.job)));
   const JobOptions& options = entry.options;
   TRY(check_beside_outer(user.uid, join, options));
   TRY_VALUE(client, add_client(asker, join));
+  for (const auto& [key, value] : options.given()) {
+    if (running && !running->options.given().contains(key))
+      roster_.job(client->job).keys_of_command.insert(key);
+  }
   client->notice = entry.notice;
   if (caps_of(client->job).in_doubt) {
     client->notice += text(
@@ -64,7 +69,7 @@ Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<con
 std::optional<RunningJob> Server::running_job(uid_t uid, const std::string& name) {
   const Job* job = roster_.find_job(uid, name);
   if (job == nullptr) return std::nullopt;
-  RunningJob running{job->options, roster_.uses_memory(*job)};
+  RunningJob running{job->options, roster_.uses_memory(*job), job->changed_by_set};
   for (const auto& [ticket, proposal] : proposals_) {
     if (proposal.job == job->id && proposal.joining) running.options.fill_in(proposal.options);
   }
@@ -157,6 +162,7 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
     }
     roster_.update_terms(job);
   }
+  client->launcher = join.launcher;
   client->stats = std::move(stats);
   declare(*client, join, known);
   auto welcomed = welcome(*client, asker);
@@ -226,7 +232,8 @@ Result<> Server::welcome(Client& client, const Asker& asker) {
   const Job& job = roster_.job(client.job);
   std::vector<UniqueFd> fds;
   if (!client.lease) {
-    if (!state_.is_whole()) mend_state();
+    if (!state_trouble_.empty() || !state_.is_whole()) mend_state();
+    if (!state_trouble_.empty()) return error(Status::system, "{}", state_trouble_);
     TRY_VALUE(lease, state_.new_lease());
     client.lease = std::move(lease);
     TRY(roster_.write_lease(client));
@@ -250,7 +257,7 @@ Result<> Server::welcome(Client& client, const Asker& asker) {
   joined.fds = std::move(fds);
   asker.answer(std::move(joined));
   send_policy(client);
-  if (client.lease->is_renewed()) send_renewal(client);
+  if (client.lease->awaits_lock()) send_renewal(client);
   log_info("Pid {} of {} is in job {}.", client.pid, job.user.name, quote(job.name));
   return {};
 }
@@ -294,7 +301,10 @@ void Server::remove_client(ClientId id) {
   const JobId job = roster_.client(id).job;
   named_.keep_only(roster_.client(id), {});
   roster_.remove_client(id);
-  if (roster_.jobs().contains(job)) return;
+  if (roster_.jobs().contains(job)) {
+    if (roster_.drop_options_of_command(roster_.job(job))) announce_options(job);
+    return;
+  }
   std::erase_if(proposals_, [&](const auto& entry) {
     if (entry.second.job != job) return false;
     entry.second.asker.answer(error(Status::not_found, "The job has ended."));

@@ -99,20 +99,24 @@ void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
   device(id).keep_ballast(arbiter_.ballast(id), ledger().job(proposal.job).terms.wait, then);
 }
 
-void Server::accept(const Proposal& proposal) {
-  const Job& job = roster_.job(proposal.job);
-  if (!proposal.options.given().empty()) {
-    for (const ClientId id : ledger().job(job.id).clients) {
-      (void)roster_.write_lease(roster_.client(id));
-      send_policy(roster_.client(id));
-    }
+void Server::announce_options(JobId job) {
+  for (const ClientId id : ledger().job(job).clients) {
+    (void)roster_.write_lease(roster_.client(id));
+    send_policy(roster_.client(id));
   }
+}
+
+void Server::accept(const Proposal& proposal) {
+  Job& job = roster_.job(proposal.job);
+  if (!proposal.options.given().empty()) announce_options(job.id);
   if (!proposal.joining) {
+    const auto& changed = proposal.options.given();
+    job.changed_by_set = true;
+    for (const auto& [key, value] : changed) job.keys_of_command.erase(key);
     log_info("{} changed the options of job {} of {}.", proposal.asker.session->user.name,
              quote(job.name), job.user.name);
     proposal.asker.answer(wire::DoneT{});
     // A process that is queued for the job's guarantee would lose its place, so only if need be.
-    const auto& changed = proposal.options.given();
     if (!changed.contains("guarantee") && !changed.contains("priority")) return;
     return propose_again(
         [id = job.id](const Proposal& each) { return each.job == id && each.joining; });

@@ -2,8 +2,14 @@
 
 #include "base/text.hpp"
 #include "daemon/log.hpp"
+#include "daemon/state_folder.hpp"
 
 namespace vrampool {
+namespace {
+
+constexpr size_t max_ended_jobs = 256;
+
+}  // namespace
 
 Job* Roster::find_job(uid_t uid, const std::string& name) {
   const auto entry = job_names_.find({uid, name});
@@ -32,6 +38,28 @@ size_t Roster::clients_of(uid_t uid) const {
   return count;
 }
 
+const JobOptions* Roster::last_options(uid_t uid, const std::string& name) const {
+  const auto job = std::ranges::find_if(
+      ended_, [&](const Job& each) { return each.user.uid == uid && each.name == name; });
+  return job != ended_.end() ? &job->options : nullptr;
+}
+
+bool Roster::drop_options_of_command(Job& job) {
+  const auto is_launcher = [this](ClientId id) { return client(id).launcher; };
+  if (job.keys_of_command.empty() ||
+      !std::ranges::all_of(arbiter_.ledger().job(job.id).clients, is_launcher)) {
+    return false;
+  }
+  JobOptions kept;
+  for (const auto& [key, value] : job.options.given()) {
+    if (!job.keys_of_command.contains(key)) (void)kept.set(key, value);
+  }
+  job.options = std::move(kept);
+  job.keys_of_command.clear();
+  update_terms(job);
+  return true;
+}
+
 bool Roster::uses_memory(const Job& job) const {
   for (const ClientId id : arbiter_.ledger().job(job.id).clients) {
     for (const auto& [device, stake] : client(id).stakes) {
@@ -48,6 +76,9 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   if (is_new) {
     const TimePoint now = Clock::now();
     jobs_[job_id] = {.id = job_id, .name = job_name, .user = user, .began = now, .active_at = now};
+    std::erase_if(ended_, [&](const Job& each) {
+      return each.user.uid == user.uid && each.name == job_name;
+    });
     arbiter_.add_job(job_id, user.uid);
     update_terms(job(job_id));
   }
@@ -94,7 +125,10 @@ void Roster::remove_client(ClientId id) {
   log_info("Job {} of {} has ended.", quote(owner.name), owner.user.name);
   arbiter_.remove_job(owner.id);
   job_names_.erase({owner.user.uid, owner.name});
-  jobs_.erase(JobId{owner.id});
+  Job ended = std::move(jobs_.extract(JobId{owner.id}).mapped());
+  if (!ended.changed_by_set) return;
+  if (ended_.size() == max_ended_jobs) ended_.pop_front();
+  ended_.push_back(std::move(ended));
 }
 
 std::set<DeviceId> Roster::devices_seen(const Job& job, const Client* joining) const {
@@ -154,6 +188,7 @@ Result<> Roster::write_lease(const Client& client) const {
   record.options = owner.options.to_wire();
   record.command = client.command;
   record.origin = client.origin;
+  if (client.lease->awaits_lock()) record.awaits_lock_in = this_boot();
   record.steps = pace.steps;
   record.busy_bytes = pace.floor.count();
   record.peak_busy_bytes = pace.high.count();

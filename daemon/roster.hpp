@@ -18,6 +18,9 @@ struct Job {
   std::string name;
   User user;
   JobOptions options;
+  // The keys of those that the command of its `run` gave, which end with that command's processes.
+  std::set<std::string> keys_of_command;
+  bool changed_by_set = false;
   TimePoint began;
   TimePoint active_at;
   Tally tally;
@@ -91,6 +94,10 @@ class Roster {
   Client* find_lease(const std::string& name);
   std::optional<DeviceId> find_device(const std::string& uuid) const;
   size_t clients_of(uid_t uid) const;
+  // Of a job that `vrampool set` changed, and that has ended lately.
+  const JobOptions* last_options(uid_t uid, const std::string& name) const;
+  // False if there were none, or a process that is no launcher is left.
+  bool drop_options_of_command(Job& job);
   // Whether one of its clients has asked for memory.
   bool uses_memory(const Job& job) const;
 
@@ -129,6 +136,7 @@ class Roster {
   std::map<JobId, Job> jobs_;
   std::map<std::pair<uid_t, std::string>, JobId> job_names_;
   std::unordered_map<ClientId, Client> clients_;
+  std::deque<Job> ended_;
   uint64_t last_id_ = 0;
 };
 

@@ -124,6 +124,7 @@ class Server {
   void propose_again(const std::function<bool(const Proposal&)>& is_outdated);
   Result<JobOptions> options_after(const Proposal& proposal);
   void commit_eagerly(const Proposal& proposal, const JobOptions& before, size_t next_device);
+  void announce_options(JobId job);
   void accept(const Proposal& proposal);
   void reject(const Proposal& proposal, const Error& failure);
   void refuse_guarantee(const Proposal& proposal);

@@ -41,7 +41,8 @@ Result<> StateFolder::reopen() {
                  name, file.st_uid, geteuid());
   }
   if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
-    return error(Status::invalid_argument,
+    // No fault of the config's: the last daemon may be slow to end.
+    return error(Status::system,
                  "The state folder {} is in use by a running daemon. Stop that one, or give this "
                  "one its own --socket and --state-dir.",
                  name);
@@ -83,8 +84,10 @@ Result<std::vector<std::pair<LeaseFile, wire::LeaseT>>> StateFolder::live_leases
     // The daemon makes nothing else here.
     if (std::error_code ignored; !fs::is_regular_file(entry.symlink_status(ignored))) continue;
     TRY_VALUE(lease, LeaseFile::open(entry.path()));
+    auto record = lease.read();
+    if (record && !this_boot().empty() && record->awaits_lock_in == this_boot())
+      lease.await_lock_of(record->pid);
     if (lease.is_locked()) {
-      auto record = lease.read();
       if (record) {
         leases.emplace_back(std::move(lease), std::move(*record));
         continue;
@@ -123,6 +126,15 @@ void StateFolder::save_job_number(uint64_t number) const {
   if (const auto saved = replace_file(job_number_file(), text("{}\n", number)); !saved) {
     log_warning("{}", saved.error().message);
   }
+}
+
+const std::string& this_boot() {
+  static const std::string id = [] {
+    std::string line;
+    std::ifstream{"/proc/sys/kernel/random/boot_id"} >> line;
+    return line;
+  }();
+  return id;
 }
 
 Result<> replace_file(const fs::path& path, std::string_view content) {

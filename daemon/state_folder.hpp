@@ -44,6 +44,9 @@ class StateFolder {
   bool is_new_ = false;
 };
 
+// The folder may outlast a reboot, and what it tells of processes and memory does not.
+const std::string& this_boot();
+
 // Replaces a file so that a daemon which is killed meanwhile leaves the old one or the new.
 Result<> replace_file(const std::filesystem::path& path, std::string_view content);
 

@@ -35,7 +35,7 @@ void Server::mend_state() {
     if (std::exchange(
             state_trouble_,
             text("The state folder is full or gone, so new jobs cannot join and a restart "
-                 "could lose track of running ones. {} Make room there, or restart the "
+                 "could lose track of running ones. {}. Make room there, or restart the "
                  "daemon if it cannot make the folder again.",
                  usable.error().message))
             .empty()) {
@@ -47,6 +47,7 @@ void Server::mend_state() {
   log_warning("The state folder {} was full or gone, and is written again.",
               quote(state_.path().native()));
   write_state();
+  renew_leases();
 }
 
 void Server::write_state() {

@@ -5,6 +5,7 @@
 
 #include <boost/crc.hpp>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 
 #include "base/text.hpp"
@@ -23,6 +24,12 @@ uint32_t checksum_of(std::span<const uint8_t> record) {
   boost::crc_32_type crc;
   crc.process_bytes(record.data(), record.size());
   return crc.checksum();
+}
+
+bool has_lock(const UniqueFd& fd) {
+  flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  // In doubt it is locked: granting a living client's memory again is the worse mistake.
+  return fcntl(fd.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
 }  // namespace
@@ -53,9 +60,15 @@ Result<UniqueFd> LeaseFile::fd_for_client() const {
 }
 
 bool LeaseFile::is_locked() const {
-  flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  // In doubt it is locked: granting a living client's memory again is the worse mistake.
-  return fcntl(fd_.get(), F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  if (has_lock(fd_)) {
+    unlocked_client_ = 0;
+    return true;
+  }
+  return unlocked_client_ > 0 && (kill(unlocked_client_, 0) == 0 || errno == EPERM);
+}
+
+bool LeaseFile::awaits_lock() const {
+  return renewal_ ? !has_lock(renewal_) : unlocked_client_ > 0 && !has_lock(fd_);
 }
 
 bool LeaseFile::is_in_place() const { return is_at(renewal_ ? renewal_ : fd_, path_); }

@@ -31,7 +31,10 @@ class LeaseFile {
   bool is_in_place() const;
   // Puts a new file in its place, for the next daemon. This one goes on by the first file's lock.
   Result<> renew();
-  bool is_renewed() const { return static_cast<bool>(renewal_); }
+  // Whether the file that is in place is still to be locked.
+  bool awaits_lock() const;
+  // For such a file that an earlier daemon left: it counts as locked while this process lives.
+  void await_lock_of(pid_t client) { unlocked_client_ = client; }
 
   // One write, so a daemon that is killed leaves the old record or the new.
   Result<> write(const wire::LeaseT& record) const;
@@ -42,6 +45,8 @@ class LeaseFile {
   std::filesystem::path path_;
   UniqueFd fd_;
   UniqueFd renewal_;
+  // Forgotten once the lock is seen.
+  mutable pid_t unlocked_client_ = 0;
 };
 
 }  // namespace vrampool

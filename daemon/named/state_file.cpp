@@ -25,15 +25,6 @@ std::string checksum(std::span<const uint8_t> bytes) {
 }
 constexpr size_t checksum_bytes = 8;
 
-const std::string& this_boot() {
-  static const std::string id = [] {
-    std::string line;
-    std::ifstream{"/proc/sys/kernel/random/boot_id"} >> line;
-    return line;
-  }();
-  return id;
-}
-
 }  // namespace
 
 std::string encode_named_state(const std::string& boot_id,

@@ -81,6 +81,27 @@ TEST_F(LostState, ARunningDaemonWritesItAllAgain) {
   a.quit();
 }
 
+TEST_F(LostState, AStoppedClientThatCannotLockItsNewLeaseStaysChargedWhileItLives) {
+  Daemon& daemon = start(on_host);
+  TestClient a{daemon, {{"job", "a"}}};
+  TestClient b{daemon, {{"job", "b"}}};
+  a.malloc(32_MiB);
+  b.malloc(16_MiB);
+  a.process().freeze();
+  b.process().freeze();
+  // Moved, since this daemon could read deleted leases, as the service cannot.
+  fs::rename(state_of(daemon), daemon.folder() / "lost");
+  ASSERT_TRUE(daemon.process().prints("written again"));
+  daemon.restart();
+  expect_room_for(daemon, 16_MiB);
+
+  b.process().kill();
+  ASSERT_EVENTUALLY(daemon.held() == 32_MiB);
+  a.process().signal(SIGCONT);
+  ASSERT_EVENTUALLY(locked_leases_of(daemon) == 1);
+  a.quit();
+}
+
 TEST_F(LostState, AJobGoesOnThoughTheSocketWentWithTheFolder) {
   Daemon& daemon = start(on_host);
   TestClient a{daemon, {{"wait", "0"}}};

@@ -110,6 +110,18 @@ check "The job and the segment keep their memory through a restart"
 survives systemctl restart vrampoold
 segment_is_whole
 
+check "And through a state folder that is emptied, and then one that is removed"
+rm -r /run/vrampoold/*
+eventually logged warning "written again"
+survives systemctl restart vrampoold
+segment_is_whole
+as trainer vrampool segment rm table
+rm -r /run/vrampoold
+eventually says '"health": ?"degraded"' vrampool status --json
+survives systemctl restart vrampoold
+says '"health": ?"ok"' vrampool status --json
+as trainer vrampool segment put table table
+
 check "And through SIGKILL"
 survives systemctl kill --signal KILL vrampoold
 segment_is_whole

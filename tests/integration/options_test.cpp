@@ -43,6 +43,40 @@ TEST_F(Options, HoldForAProcessThatStartsAfterItsLauncherHasEnded) {
   EXPECT_EQ(late.process().err(), "");
 }
 
+TEST_F(Options, ThatWereSetHoldForSuchAProcessToo) {
+  const auto launcher = run({"--job", "a", "--limit", "32m"}, show_and_idle);
+  TestClient late{variables_of(*launcher)};
+  EXPECT_TRUE(exits(daemon().cli({"set", "a", "--limit", "8m"}), 0));
+  launcher->wait();
+  ASSERT_EVENTUALLY(daemon().status().jobs.empty());
+  late.must("connect");
+  EXPECT_EQ(daemon().job("a").options["limit"], "8m");
+}
+
+TEST_F(Options, OfALaterJobOfTheSameNameAreNoSecretToSuchAProcess) {
+  const auto launcher = run({"--job", "a", "--limit", "8m"}, show_and_idle);
+  TestClient late{variables_of(*launcher)};
+  launcher->wait();
+  ASSERT_EVENTUALLY(daemon().status().jobs.empty());
+  const TestClient namesake{daemon(), {{"job", "a"}}};
+  late.must("connect");
+  EXPECT_TRUE(mentions(late.process().err(), {"limit, not 8m"}));
+}
+
+TEST_F(Options, ThatACommandGaveEndWithItsProcesses) {
+  const auto launcher = run({"--job", "a", "--priority", "1"}, show_and_idle);
+  for (const std::string limit : {"8m", "32m"}) {
+    TestClient trial{variables_of(*launcher) + Words{"VRAMPOOL_LIMIT=" + limit}};
+    trial.must("connect");
+    trial.malloc(2_MiB);
+    EXPECT_EQ(daemon().job("a").options["limit"], limit);
+    trial.quit();
+    ASSERT_EVENTUALLY(daemon().job("a").clients.size() == 1);
+  }
+  const std::map<std::string, std::string> expected{{"priority", "1"}};
+  EXPECT_EQ(daemon().job("a").options, expected);
+}
+
 TEST_F(Options, AreTheJobsEvenIfTheLauncherOnlyJoinedIt) {
   std::optional<TestClient> first{std::in_place, daemon(),
                                   TestClient::Options{{"job", "a"}, {"limit", "8m"}}};

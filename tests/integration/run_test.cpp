@@ -172,6 +172,30 @@ TEST_F(Running, CtrlCEndsTheQueueAndTheWaitForAStoppedDaemon) {
   daemon.process().signal(SIGCONT);
 }
 
+TEST_F(Running, OutlastsADaemonThatEndsBeforeItsWelcome) {
+  Daemon& daemon = start(on_host);
+  daemon.stop();
+  Socket listener{value_of(Socket::listen(daemon.socket()))};
+  const auto run = daemon.start_cli({"run", "true"});
+  ASSERT_TRUE(listener.wait_readable(patience));
+  listener.close();
+  daemon.start();
+  EXPECT_TRUE(exits(run->wait(), 0));
+}
+
+TEST_F(Running, NamesAJobAfterItsScriptOrModuleAndNoOtherArgument) {
+  Daemon& daemon = start(on_host);
+  const std::string python = daemon.folder().write("python3", "#!/bin/sh\necho $VRAMPOOL_JOB");
+  std::filesystem::permissions(python, std::filesystem::perms::owner_all);
+  const auto name = [&](const Words& command) {
+    return daemon.cli(Words{"run", "--"} + command).out;
+  };
+  EXPECT_EQ(name({python, "-m", "pkg.train", "--config", "private.py"}), "pkg.train-1\n");
+  EXPECT_EQ(name({python, "-c", "pass", "private.py"}), "python3-2\n");
+  EXPECT_EQ(name({"env", "KEY=private.py", python}), "env-3\n");
+  EXPECT_EQ(name({python, "-m", "torch.distributed.run", "train.py"}), "train-4\n");
+}
+
 TEST_F(Running, KeepsItsJobAndItsPlaceAcrossARestart) {
   Daemon& daemon = start(on_host);
   const auto first = daemon.start_cli(Words{"run", "--job", "a", "--guarantee", "48m"} + idler);

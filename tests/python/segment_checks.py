@@ -125,6 +125,9 @@ def test_what_is_written_in_several_pieces_is_whole():
         (TABLE.T.copy(), 0, "rows differ"),
         (TABLE[0], 1, "not a multiple of 4"),
         (TABLE[:1], 4, "not a multiple of 16"),
+        (torch.ones(4, device="meta"), 0, "no dense memory"),
+        (torch.ones(4).to_sparse(), 0, "no dense memory"),
+        (torch.masked.masked_tensor(torch.ones(4), torch.ones(4, dtype=bool)), 0, "no dense"),
         ([1.0, 2.0], 0, "Convert the list"),
         (np.array([None]), 0, "Python objects"),
     ],
@@ -132,6 +135,13 @@ def test_what_is_written_in_several_pieces_is_whole():
 def test_a_write_that_would_read_back_as_something_else_is_refused(data, offset, cause):
     with pytest.raises((vrampool.Error, TypeError), match=cause):
         written(data, offset=offset)
+
+
+def test_a_row_that_is_longer_than_a_piece_is_cut_too():
+    edges = torch.arange(2 * (3 << 20)).view(-1, 2).t()
+    pieces = list(vrampool._arrays.source_of(edges).pieces())
+    assert max(map(len, pieces)) <= vrampool._arrays._PIECE
+    assert bool(b"".join(pieces) == edges.contiguous().numpy().tobytes())
 
 
 def test_bytes_and_rows_that_line_up_are_copied_as_they_are():

@@ -32,3 +32,18 @@ assert jobs.pop(job) == {"limit": "64m"} and list(jobs.values()) == [{"priority"
 
 def test_a_run_with_options_under_enable_is_a_job_of_its_own(host_pool):
     host_pool.python("-c", SWEEP)
+
+
+SPAWN = """
+import torch, vrampool.torch
+vrampool.torch.enable(limit="64m")
+def rank(_):
+    torch.ones(1000)
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(rank)
+"""
+
+
+def test_a_spawned_child_may_give_the_same_options_again(host_pool, tmp_path):
+    (tmp_path / "spawn.py").write_text(SPAWN)
+    host_pool.python(tmp_path / "spawn.py")

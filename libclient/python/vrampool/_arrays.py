@@ -98,6 +98,11 @@ class Source:
 def source_of(data: Any) -> Source:
     torch = sys.modules.get("torch")
     if torch and isinstance(data, torch.Tensor):
+        if data.layout != torch.strided or (data.numel() and not data.data_ptr()):
+            raise TypeError(
+                f"This {type(data).__name__} has no dense memory of its own to copy. Make a plain "
+                "tensor of it, as with full_tensor() or to_dense()."
+            )
         dtype, shape = dtype_name(data.dtype), tuple(data.shape)
         return Source(dtype, shape, data.element_size(), lambda: _pieces_of_tensor(data))
     try:
@@ -144,8 +149,13 @@ def _pieces_of_buffer(view: memoryview) -> Iterator[bytes]:
 
 
 def _pieces_of_tensor(tensor: Any) -> Iterator[bytes]:
-    if tensor.numel():
-        rows = tensor.detach().view(-1) if tensor.is_contiguous() else tensor.detach()
-        for piece in _in_pieces(rows, tensor.nbytes):
+    if not tensor.numel():
+        return
+    rows = tensor.detach().view(-1) if tensor.is_contiguous() else tensor.detach()
+    for piece in _in_pieces(rows, tensor.nbytes):
+        # One row can be of any size, and string_at() takes that as a C int.
+        if piece.nbytes > _PIECE:
+            yield from _pieces_of_tensor(piece[0])
+        else:
             dense = piece.resolve_conj().resolve_neg().contiguous().cpu()
             yield ctypes.string_at(dense.data_ptr(), dense.nbytes)

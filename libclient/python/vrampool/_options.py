@@ -39,6 +39,14 @@ def export(options: Mapping[str, object]) -> None:
     os.environ.update({f"VRAMPOOL_{key.upper()}": str(value) for key, value in options.items()})
 
 
+def are_in_force(options: Mapping[str, object]) -> bool:
+    """As in a spawned child, which runs its parent's enable() again."""
+    return all(
+        str(value) in (os.environ.get(prefix + key.upper()) for prefix in ("VRAMPOOL_", _OUTER))
+        for key, value in options.items()
+    )
+
+
 def include_children(backend: str, options: Iterable[str]) -> None:
     """As under `vrampool run`, each Python that this process starts is then in its job.
 

@@ -24,14 +24,16 @@ def enable(**options: str | int) -> None:
 
     With a host-backend daemon, it is CPU tensors that come from the pool. The options are those of
     `vrampool run`, and `socket`: `enable(limit="8g", peak="auto")`. Child processes join the same
-    job. With no options, a second call does nothing.
+    job. A second call does nothing, and can give no other options.
     """
     global _adapter
     with _lock:
-        if options and _adapter is not None:
+        if _adapter is not None and _options.are_in_force(options):
+            return
+        if _adapter is not None:
             raise Error(
-                "PyTorch is in the pool already, so it is too late for options. Give them to "
-                "`vrampool run`, or change the job with `vrampool set`.",
+                "PyTorch is in the pool already, so it is too late for options. Call enable() "
+                "before `import torch`, give them to `vrampool run`, or use `vrampool set`.",
                 Status.INVALID_ARGUMENT,
             )
         _options.export(options)
