@@ -4,17 +4,17 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
-add_library(arbiter STATIC arbiter/admission.cpp arbiter/arbiter.cpp arbiter/berths.cpp
-            arbiter/events.cpp arbiter/headroom.cpp arbiter/ledger.cpp arbiter/reclaim.cpp
-            arbiter/stall.cpp arbiter/starts.cpp arbiter/turns.cpp)
+add_library(arbiter STATIC policy/admission.cpp policy/arbiter.cpp policy/berths.cpp
+            policy/events.cpp policy/headroom.cpp policy/ledger.cpp policy/reclaim.cpp
+            policy/stall.cpp policy/starts.cpp policy/turns.cpp)
 target_link_libraries(arbiter PUBLIC base)
 
 add_library(daemon STATIC
-  accounts.cpp chunk_store.cpp config.cpp daemon.cpp deleted_leases.cpp entry.cpp errands.cpp
-  event_loop.cpp explain.cpp failing.cpp failure_log.cpp growing.cpp joining.cpp json.cpp log.cpp
-  measuring.cpp operators.cpp outside.cpp pool_device.cpp privacy.cpp proposals.cpp recalls.cpp report.cpp
-  roster.cpp server.cpp service.cpp sessions.cpp standby.cpp state_folder.cpp tally.cpp terms.cpp upkeep.cpp
-  worker.cpp named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp
+  system/accounts.cpp memory/chunk_store.cpp system/config.cpp daemon.cpp system/deleted_leases.cpp jobs/entry.cpp system/errands.cpp
+  transport/event_loop.cpp report/explain.cpp failing.cpp report/failure_log.cpp growing.cpp joining.cpp report/json.cpp system/log.cpp
+  measuring.cpp operators.cpp memory/outside.cpp memory/pool_device.cpp report/privacy.cpp proposals.cpp memory/recalls.cpp report/report.cpp
+  jobs/roster.cpp server.cpp system/service.cpp transport/sessions.cpp standby.cpp system/state_folder.cpp jobs/tally.cpp jobs/terms.cpp upkeep.cpp
+  system/worker.cpp named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp
   named/names.cpp named/opening.cpp named/state_file.cpp)
 target_link_libraries(daemon
   PUBLIC arbiter device ipc metrics
@@ -23,10 +23,10 @@ target_link_libraries(daemon
 target_include_directories(daemon SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
-set_source_files_properties(log.cpp PROPERTIES
+set_source_files_properties(system/log.cpp PROPERTIES
   COMPILE_DEFINITIONS "FMT_HEADER_ONLY;SPDLOG_FMT_EXTERNAL")
 # GCC warns that TSan does not see Asio's fences. The mutex beside them is enough for it.
-set_source_files_properties(event_loop.cpp PROPERTIES
+set_source_files_properties(transport/event_loop.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 
 add_executable(vrampoold main.cpp)

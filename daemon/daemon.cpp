@@ -6,9 +6,9 @@
 
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
-#include "daemon/log.hpp"
 #include "daemon/server.hpp"
-#include "daemon/service.hpp"
+#include "daemon/system/log.hpp"
+#include "daemon/system/service.hpp"
 #include "metrics/exporter.hpp"
 
 namespace vrampool {

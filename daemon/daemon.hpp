@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "daemon/config.hpp"
+#include "daemon/system/config.hpp"
 
 namespace vrampool {
 

@@ -1,8 +1,8 @@
 // Requests that are refused. Each failure is counted, logged and recorded here, so that the
 // metrics, the log and `vrampool why` agree.
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
 #include "daemon/server.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 

@@ -1,8 +1,8 @@
 // A client's private segments, and the chunks that go into and out of them.
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
 #include "daemon/server.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {

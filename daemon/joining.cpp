@@ -1,9 +1,9 @@
 // How a connection becomes a client, comes back as one, and ends.
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
-#include "daemon/privacy.hpp"
+#include "daemon/report/privacy.hpp"
 #include "daemon/server.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {

@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "daemon/daemon.hpp"
-#include "daemon/log.hpp"
 #include "daemon/standby.hpp"
+#include "daemon/system/log.hpp"
 
 int main(int argc, char** argv) {
   using namespace vrampool;

@@ -4,8 +4,8 @@
 #include <cerrno>
 
 #include "base/text.hpp"
-#include "daemon/json.hpp"
-#include "daemon/privacy.hpp"
+#include "daemon/report/json.hpp"
+#include "daemon/report/privacy.hpp"
 #include "daemon/server.hpp"
 
 namespace vrampool {

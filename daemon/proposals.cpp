@@ -1,7 +1,7 @@
 // How a job's options change, whether a client brings them or an operator sets them.
 #include "base/text.hpp"
-#include "daemon/log.hpp"
 #include "daemon/server.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 

@@ -2,10 +2,10 @@
 #include "daemon/server.hpp"
 
 #include "base/text.hpp"
-#include "daemon/json.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
-#include "daemon/service.hpp"
+#include "daemon/report/json.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
+#include "daemon/system/service.hpp"
 
 namespace vrampool {
 namespace {

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "base/timeline.hpp"
-#include "daemon/entry.hpp"
-#include "daemon/explain.hpp"
-#include "daemon/failure_log.hpp"
+#include "daemon/jobs/entry.hpp"
+#include "daemon/memory/recalls.hpp"
 #include "daemon/named/named_segments.hpp"
-#include "daemon/recalls.hpp"
-#include "daemon/report.hpp"
-#include "daemon/state_folder.hpp"
+#include "daemon/report/explain.hpp"
+#include "daemon/report/failure_log.hpp"
+#include "daemon/report/report.hpp"
+#include "daemon/system/state_folder.hpp"
 
 namespace vrampool {
 

@@ -6,9 +6,9 @@
 #include <csignal>
 
 #include "base/text.hpp"
-#include "daemon/event_loop.hpp"
-#include "daemon/log.hpp"
-#include "daemon/service.hpp"
+#include "daemon/system/log.hpp"
+#include "daemon/system/service.hpp"
+#include "daemon/transport/event_loop.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool {

@@ -1,7 +1,7 @@
 // Follows what changes under a running daemon: the system's accounts, and the state folder.
 #include "base/text.hpp"
-#include "daemon/log.hpp"
 #include "daemon/server.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 

@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "base/quantity.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
-#include "daemon/service.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
+#include "daemon/system/service.hpp"
 
 namespace vrampool {
 namespace {

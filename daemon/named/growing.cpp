@@ -1,8 +1,8 @@
 // Laying a segment out, and giving it chunks: on all its devices or none.
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
 #include "daemon/named/fd_store.hpp"
 #include "daemon/named/named_segments.hpp"
+#include "daemon/system/limits.hpp"
 
 namespace vrampool {
 namespace {

@@ -1,9 +1,9 @@
 // How segments and holds begin and end, and how they pass from one daemon to the next.
 #include "base/text.hpp"
-#include "daemon/log.hpp"
 #include "daemon/named/fd_store.hpp"
 #include "daemon/named/named_segments.hpp"
 #include "daemon/named/state_file.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 

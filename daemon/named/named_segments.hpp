@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <list>
 
+#include "daemon/jobs/roster.hpp"
 #include "daemon/named/layout.hpp"
-#include "daemon/roster.hpp"
 
 namespace vrampool {
 

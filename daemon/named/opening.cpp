@@ -5,9 +5,9 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/log.hpp"
 #include "daemon/named/named_segments.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
-#include "daemon/state_folder.hpp"
+#include "daemon/system/limits.hpp"
+#include "daemon/system/state_folder.hpp"
 #include "ipc/alignment.hpp"
 
 namespace vrampool {

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "base/format.hpp"
-#include "daemon/arbiter/arbiter.hpp"
+#include "daemon/policy/arbiter.hpp"
 
 namespace vrampool::test {
 

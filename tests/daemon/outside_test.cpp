@@ -1,5 +1,5 @@
 // What is inferred from NVML's one figure.
-#include "daemon/outside.hpp"
+#include "daemon/memory/outside.hpp"
 
 #include <gtest/gtest.h>
 

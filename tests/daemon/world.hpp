@@ -5,7 +5,7 @@
 #include <deque>
 #include <random>
 
-#include "daemon/arbiter/arbiter.hpp"
+#include "daemon/policy/arbiter.hpp"
 
 namespace vrampool::test {
 

@@ -1,5 +1,5 @@
 // Counters only rise, and rise by what happened.
-#include "daemon/tally.hpp"
+#include "daemon/jobs/tally.hpp"
 #include "ipc/stats_page.hpp"
 #include "tests/failure/raw_client.hpp"
 

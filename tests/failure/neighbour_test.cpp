@@ -8,7 +8,7 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "daemon/limits.hpp"
+#include "daemon/system/limits.hpp"
 #include "ipc/stats_page.hpp"
 #include "tests/failure/raw_client.hpp"
 

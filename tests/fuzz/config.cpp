@@ -1,4 +1,4 @@
-#include "daemon/config.hpp"
+#include "daemon/system/config.hpp"
 
 #include "tests/fuzz/target.hpp"
 

@@ -1,8 +1,8 @@
 // The files of the state folder.
 #include <boost/crc.hpp>
 
-#include "daemon/json.hpp"
 #include "daemon/named/state_file.hpp"
+#include "daemon/report/json.hpp"
 #include "ipc/message.hpp"
 #include "tests/fuzz/target.hpp"
 

@@ -1,0 +1,21 @@
+// From the options that a job gave to the terms that the arbiter works with.
+#pragma once
+
+#include <set>
+
+#include "daemon/memory/pool_device.hpp"
+#include "daemon/policy/ledger.hpp"
+#include "daemon/system/accounts.hpp"
+
+namespace vrampool {
+
+// The guarantee is on the devices that the job's processes see. Whatever is past the user's caps is
+// cut down to them, since the caps can be lowered under a running job.
+Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
+                    const PoolPolicy& policy, const PoolDevices& devices);
+
+// Refuses options that could never be met.
+Result<> check_options(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
+                       const PoolPolicy& policy, const PoolDevices& devices);
+
+}  // namespace vrampool

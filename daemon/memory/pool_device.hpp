@@ -1,0 +1,107 @@
+// One device of the pool, as the event loop sees it: its worker, its capacity and its health.
+#pragma once
+
+#include "daemon/memory/chunk_store.hpp"
+#include "daemon/memory/outside.hpp"
+#include "daemon/system/config.hpp"
+#include "daemon/system/worker.hpp"
+
+namespace vrampool {
+
+// How often the driver has said "out of memory" to one request.
+struct Refusals {
+  int count = 0;
+  TimePoint first;
+};
+
+// Its calls reach the driver in their order, and their callbacks run on the event loop. One that
+// gets "out of memory" runs after a measurement, so that the capacity may explain it.
+class PoolDevice {
+ public:
+  using OnFds = std::function<void(Result<std::vector<UniqueFd>>)>;
+
+  PoolDevice(EventLoop& loop, Backend& backend, int ordinal);
+
+  const DeviceInfo& info() const { return backend_.devices()[ordinal_]; }
+  int ordinal() const { return ordinal_; }
+  void apply(const PoolPolicy& policy);
+  // The capacity when nothing outside the pool is in the way, and now.
+  Bytes size() const { return size_; }
+  Bytes capacity() const;
+  Card card(TimePoint now) const;
+
+  void create(ClientId client, std::vector<ChunkOrder> chunks, BallastUse ballast, OnFds then);
+  void export_fds(ClientId client, std::vector<ChunkOrder> chunks, OnFds then);
+  void release(ClientId client, std::vector<ChunkOrder> chunks);
+  void release_all(ClientId client);
+  // Counts a refusal, and says when to try again, if at all. `wait` is the job's.
+  std::optional<TimePoint> retry_at(Refusals& refusals, Duration wait);
+
+  void create_named(std::vector<Bytes> sizes, OnFds then);
+  // Takes over an earlier daemon's.
+  void adopt_named(Bytes size);
+  void release_named(std::vector<UniqueFd> fds, Bytes size);
+
+  void keep_ballast(Bytes size);
+  // Calls back once it is whole, or the driver has refused it for good.
+  void keep_ballast(Bytes size, Duration wait, std::function<void(Result<>)> then);
+
+  // Bytes on the ledger that this daemon has no handle on: those of an earlier daemon's grants, and
+  // of clients that are ending.
+  void change_inherited(Bytes from, Bytes to) { inherited_ = inherited_ + to - from; }
+  // A client is known to have a context here, and one has ended.
+  void note_context() { outside_.note_context(); }
+  void note_departure(Bytes held, bool had_context);
+
+  // Measures the memory outside the pool.
+  void measure(std::function<void()> then);
+  // When that is next due, if it should be done every `period`.
+  TimePoint measurement_due(Duration period) const;
+  bool is_unsettled(TimePoint now) const { return outside_.is_unsettled(now); }
+
+  // Fills in what it knows.
+  void describe(DeviceSnapshot& snapshot) const;
+  Latencies grant_latency;
+
+ private:
+  struct BallastWaiter {
+    Duration wait;
+    std::function<void(Result<>)> then;
+    Refusals refusals;
+  };
+
+  void on_made(Result<std::vector<UniqueFd>> fds, const OnFds& then);
+  void make_ballast(std::vector<BallastWaiter> waiters);
+  void note_measurement(const Result<std::optional<Bytes>>& used, const Outside::Mark& mark,
+                        Bytes inherited);
+  void note_outcome(const Error* failure);
+
+  Backend& backend_;
+  const int ordinal_;
+  Bytes size_;
+  Bytes headroom_;
+  Outside outside_;
+  Bytes inherited_;
+  Bytes ballast_;
+  bool ballast_is_short_ = false;
+  std::vector<BallastWaiter> ballast_waiters_;
+  // Until then a refused request may come back, for the very ballast that was shed for it.
+  TimePoint retrying_until_;
+  int measuring_ = 0;
+  TimePoint measured_at_;
+  bool measurable_ = false;
+  std::string measure_failure_;
+  int failures_in_a_row_ = 0;
+  std::string last_failure_;
+  // In this order, so that the thread ends first.
+  ChunkStore store_;
+  Worker worker_;
+};
+
+using PoolDevices = std::vector<std::unique_ptr<PoolDevice>>;
+
+// Those that `wanted` names, by UUID or index, or all.
+Result<PoolDevices> open_devices(EventLoop& loop, Backend& backend,
+                                 const std::vector<std::string>& wanted);
+
+}  // namespace vrampool

@@ -1,0 +1,160 @@
+#include "daemon/report/explain.hpp"
+
+#include "base/text.hpp"
+
+namespace vrampool {
+namespace {
+
+constexpr size_t most_holders_listed = 8;
+
+struct Holder {
+  const JobSnapshot* job;
+  const ShareSnapshot* share;
+
+  Bytes charge() const { return std::max({share->usage.held, share->guarantee, share->claim}); }
+};
+
+std::string rule(const Refusal& refusal, Bytes held) {
+  switch (refusal.cause) {
+    case Cause::oversize:
+      if (!refusal.segment.empty()) return text("the whole pool has {} there", refusal.size);
+      return text("it holds {}, and the whole pool has {} there", held, refusal.size);
+    case Cause::limit:
+      return text("it holds {}, and its limit is {}", held, refusal.allowance.limit);
+    case Cause::user_cap:
+      return text("its user's jobs and segments are capped at {} together",
+                  refusal.allowance.user_limit);
+    case Cause::deadlock:
+      return "the pool is full, and every job that holds memory is waiting for more";
+    case Cause::driver:
+      return "the driver refused: " +
+             refusal.detail.substr(0, refusal.detail.find_last_not_of('.') + 1);
+    case Cause::guarantee:
+      return refusal.detail;
+    case Cause::timeout:
+      break;
+  }
+  return text("the pool stayed full for the job's wait of {}", refusal.wait);
+}
+
+std::string remedy(const Refusal& refusal, const DeviceSnapshot& device, const Usage& own,
+                   bool alone) {
+  if (refusal.cause == Cause::limit) return "use less, or raise the limit with `vrampool set`";
+  if (refusal.cause == Cause::user_cap) {
+    return "end another of the user's jobs or segments, or ask an administrator for a higher cap";
+  }
+  if (refusal.cause == Cause::driver) return "look for the cause with `nvidia-smi` and `dmesg`";
+  if (refusal.cause == Cause::guarantee) {
+    return "ask for less, or start the job with `vrampool run`, which queues until there is room";
+  }
+  if (!refusal.segment.empty()) {
+    return "stripe the segment over more GPUs, put its tail in host memory with host_after, or "
+           "remove another with `vrampool segment rm`";
+  }
+  std::string advice = "use a smaller batch or model";
+  if (refusal.cause == Cause::oversize || alone) {
+    advice += ", or a GPU with a larger pool";
+  } else if (refusal.takes_turns) {
+    advice += ", or give --peak the job's true peak, so that the others leave room for it";
+  } else {
+    advice +=
+        "; reserve the memory at the start with --guarantee; give the jobs a --peak, so that "
+        "they take turns";
+    if (refusal.cause == Cause::timeout) advice += "; or allow more time with --wait";
+  }
+  if (refusal.cause != Cause::oversize && device.capacity < refusal.size &&
+      device.outside >= refusal.asked - device.free) {
+    advice += ". Ending programs outside the pool (see `nvidia-smi`) would also make room";
+  }
+  if (device.named && device.named >= refusal.asked - device.free) {
+    advice += ". Named segments can be removed with `vrampool segment rm`";
+  }
+  if (own.trapped() >= refusal.asked) {
+    advice += text(". The job has {} trapped between its live blocks", own.trapped());
+  }
+  return advice;
+}
+
+std::string line_of(const Holder& holder) {
+  const Usage& usage = holder.share->usage;
+  std::string line =
+      text("\n  job {} of {}: {} held ({} live, {} trapped, {} idle)", quote(holder.job->name),
+           holder.job->user, usage.held, usage.live, usage.trapped() + usage.rounding, usage.idle);
+  if (holder.share->guarantee) line += text(", guarantee {}", holder.share->guarantee);
+  if (holder.share->claim) line += text(", in a turn with {}", holder.share->claim);
+  if (holder.job->priority != 0) line += text(", priority {}", holder.job->priority);
+  if (holder.job->state != JobState::running) line += ", waiting";
+  const auto& clients = holder.job->clients;
+  const auto deaf = std::ranges::find_if(clients, &ClientSnapshot::ignores_reclaim);
+  if (deaf != clients.end()) line += text("; pid {} ignores reclaim (is it stopped?)", deaf->pid);
+  return line;
+}
+
+std::string segment_lines(const Snapshot& snapshot, const std::string& uuid) {
+  std::multimap<Bytes, const SegmentSnapshot*, std::greater<>> largest_first;
+  for (const SegmentSnapshot& segment : snapshot.segments) {
+    if (segment.held.contains(uuid)) largest_first.emplace(segment.held.at(uuid), &segment);
+  }
+  std::string lines;
+  size_t listed = 0;
+  for (const auto& [held, segment] : largest_first) {
+    if (listed++ == most_holders_listed) {
+      return lines + text("\n  {} more segments", largest_first.size() - most_holders_listed);
+    }
+    lines +=
+        text("\n  segment {} of {}: {}, {}, open in {} of the clients", quote(segment->name),
+             segment->user, held, segment_state_names[number(segment->state)], segment->clients);
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string explain(const Refusal& refusal, const Snapshot& snapshot) {
+  const DeviceSnapshot& device = snapshot.devices[number(refusal.device)];
+  std::vector<Holder> holders;
+  Usage own;
+  bool alone = true;
+  for (const JobSnapshot& job : snapshot.jobs) {
+    for (const ShareSnapshot& share : job.devices) {
+      if (share.uuid != device.uuid || !Holder{&job, &share}.charge()) continue;
+      holders.push_back({&job, &share});
+      if (job.uid == refusal.uid && job.name == refusal.job) {
+        own = share.usage;
+      } else {
+        alone = false;
+      }
+    }
+  }
+  std::stable_sort(holders.begin(), holders.end(),
+                   [](const Holder& a, const Holder& b) { return a.charge() > b.charge(); });
+
+  std::string asked = to_text(refusal.asked);
+  if (refusal.cause == Cause::guarantee) asked = "a guarantee of " + asked;
+  if (refusal.block && to_text(refusal.block) != asked) {
+    asked += text(" (for a block of {})", refusal.block);
+  }
+  if (!refusal.segment.empty()) asked += text(" for segment {}", quote(refusal.segment));
+  std::string message = text("Out of memory: job {} cannot get {} on {}: {}.", quote(refusal.job),
+                             asked, device.uuid, rule(refusal, own.held));
+  message += text(
+      "\nThe pool's capacity is {}: {} held, {}{} reserved, {} free. {} is in use outside "
+      "the pool.",
+      device.capacity, device.usage.held, device.named ? text("{} named, ", device.named) : "",
+      device.reserved, device.free, device.outside);
+  Bytes unlisted;
+  for (size_t i = 0; i < holders.size(); ++i) {
+    if (i < most_holders_listed) {
+      message += line_of(holders[i]);
+    } else {
+      unlisted += holders[i].charge();
+    }
+  }
+  if (unlisted) {
+    message += text("\n  {} more jobs: {}", holders.size() - most_holders_listed, unlisted);
+  }
+  message += segment_lines(snapshot, device.uuid);
+  return message + text("\nWhat would help: {}.", remedy(refusal, device, own, alone));
+}
+
+}  // namespace vrampool

@@ -1,0 +1,19 @@
+// The JSON that the daemon writes. Released field names never change.
+#pragma once
+
+#include <optional>
+
+#include "daemon/report/failure_log.hpp"
+#include "metrics/snapshot.hpp"
+
+namespace vrampool {
+
+std::string status_json(const Snapshot& snapshot);
+// Those of the jobs named `job`, or all if it is empty.
+std::string failures_json(const std::deque<FailureRecord>& records, const std::string& job);
+
+// A line of the failure log's file, with its newline.
+std::string failure_line(const FailureRecord& record);
+std::optional<FailureRecord> parse_failure_line(std::string_view line);
+
+}  // namespace vrampool
