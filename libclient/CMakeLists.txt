@@ -2,11 +2,11 @@ add_library(heap STATIC heap/growing.cpp heap/heap.cpp heap/shrinking.cpp)
 target_link_libraries(heap PUBLIC base)
 
 add_library(vrampool SHARED
-  c_api.cpp c_boundary.cpp chunk_source.cpp client.cpp connection.cpp device_heap.cpp fences.cpp fork.cpp
-  interrupt.cpp joining.cpp kept_fds.cpp lending.cpp nccl.cpp process_client.cpp reclaimer.cpp
-  recorder.cpp)
+  api/c_api.cpp api/c_boundary.cpp residency/chunk_source.cpp residency/client.cpp link/connection.cpp residency/device_heap.cpp residency/fences.cpp link/fork.cpp
+  link/interrupt.cpp link/joining.cpp link/kept_fds.cpp api/lending.cpp api/nccl.cpp api/process_client.cpp residency/reclaimer.cpp
+  residency/recorder.cpp)
 target_sources(vrampool PRIVATE
-  named/attachment.cpp named/c_api.cpp named/dlpack.cpp named/filling.cpp named/options.cpp
+  named/attachment.cpp api/segments.cpp named/dlpack.cpp named/filling.cpp named/options.cpp
   named/view.cpp)
 add_library(vrampool::vrampool ALIAS vrampool)
 target_link_libraries(vrampool PRIVATE heap device ipc)
@@ -26,7 +26,7 @@ if(NOT VRAMPOOL_SANITIZE)
 endif()
 
 # For CUDAPluggableAllocator. It finds libvrampool beside itself, wherever the two are put.
-add_library(vrampool-pluggable MODULE pluggable.cpp)
+add_library(vrampool-pluggable MODULE api/pluggable.cpp)
 target_link_libraries(vrampool-pluggable PRIVATE vrampool)
 set_target_properties(vrampool-pluggable PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -3,9 +3,9 @@
 
 #include <vrampool/segment.h>
 
-#include "libclient/client.hpp"
 #include "libclient/named/options.hpp"
 #include "libclient/named/view.hpp"
+#include "libclient/residency/client.hpp"
 
 namespace vrampool {
 

@@ -3,7 +3,7 @@
 
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
-#include "libclient/interrupt.hpp"
+#include "libclient/link/interrupt.hpp"
 #include "libclient/named/attachment.hpp"
 
 namespace vrampool {

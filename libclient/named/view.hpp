@@ -1,7 +1,7 @@
 // A stretch of a named segment, mapped for one of this process's devices.
 #pragma once
 
-#include "libclient/connection.hpp"
+#include "libclient/link/connection.hpp"
 
 namespace vrampool {
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <thread>
 
-#include "libclient/heap_lock.hpp"
+#include "libclient/residency/heap_lock.hpp"
 #include "tests/unit/shadow_heap.hpp"
 
 namespace vrampool {

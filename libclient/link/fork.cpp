@@ -1,4 +1,4 @@
-#include "libclient/fork.hpp"
+#include "libclient/link/fork.hpp"
 
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-#include "libclient/c_boundary.hpp"
+#include "libclient/api/c_boundary.hpp"
 
 #include <pthread.h>
 

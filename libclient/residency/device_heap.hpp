@@ -1,10 +1,10 @@
 // A Heap put to work: its lock, its events, and the chunks behind it.
 #pragma once
 
-#include "libclient/chunk_source.hpp"
-#include "libclient/fences.hpp"
 #include "libclient/heap/heap.hpp"
-#include "libclient/heap_lock.hpp"
+#include "libclient/residency/chunk_source.hpp"
+#include "libclient/residency/fences.hpp"
+#include "libclient/residency/heap_lock.hpp"
 
 namespace vrampool {
 

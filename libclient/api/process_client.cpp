@@ -4,7 +4,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "libclient/c_boundary.hpp"
+#include "libclient/api/c_boundary.hpp"
 
 using namespace vrampool;
 

@@ -1,4 +1,4 @@
-#include "libclient/recorder.hpp"
+#include "libclient/residency/recorder.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

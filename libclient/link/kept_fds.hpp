@@ -9,7 +9,7 @@
 #include <span>
 
 #include "ipc/message.hpp"
-#include "libclient/fork.hpp"
+#include "libclient/link/fork.hpp"
 
 namespace vrampool {
 

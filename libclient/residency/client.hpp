@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "libclient/reclaimer.hpp"
-#include "libclient/recorder.hpp"
+#include "libclient/residency/reclaimer.hpp"
+#include "libclient/residency/recorder.hpp"
 
 namespace vrampool {
 

@@ -6,8 +6,8 @@
 
 #include <exception>
 
-#include "libclient/client.hpp"
 #include "libclient/named/attachments.hpp"
+#include "libclient/residency/client.hpp"
 
 struct vrampool_client : vrampool::PoolClient {
   using PoolClient::PoolClient;

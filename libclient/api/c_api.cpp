@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "base/text.hpp"
-#include "libclient/c_boundary.hpp"
+#include "libclient/api/c_boundary.hpp"
 
 using namespace vrampool;
 

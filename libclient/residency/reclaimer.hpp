@@ -6,7 +6,7 @@
 #include <span>
 #include <thread>
 
-#include "libclient/device_heap.hpp"
+#include "libclient/residency/device_heap.hpp"
 
 namespace vrampool {
 

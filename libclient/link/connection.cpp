@@ -1,11 +1,11 @@
 // Requests and replies. Joining and reconnecting are in joining.cpp.
-#include "libclient/connection.hpp"
+#include "libclient/link/connection.hpp"
 
 #include "base/scope_exit.hpp"
 #include "base/thread.hpp"
 #include "base/timeline.hpp"
 #include "ipc/lease.hpp"
-#include "libclient/interrupt.hpp"
+#include "libclient/link/interrupt.hpp"
 
 namespace vrampool {
 namespace {

@@ -1,4 +1,4 @@
-#include "libclient/fences.hpp"
+#include "libclient/residency/fences.hpp"
 
 #include <thread>
 

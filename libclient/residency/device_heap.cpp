@@ -1,4 +1,4 @@
-#include "libclient/device_heap.hpp"
+#include "libclient/residency/device_heap.hpp"
 
 #include <algorithm>
 

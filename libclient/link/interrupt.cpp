@@ -1,4 +1,4 @@
-#include "libclient/interrupt.hpp"
+#include "libclient/link/interrupt.hpp"
 
 #include <atomic>
 #include <csignal>

@@ -1,6 +1,6 @@
-#include "libclient/client.hpp"
+#include "libclient/residency/client.hpp"
 
-#include "libclient/interrupt.hpp"
+#include "libclient/link/interrupt.hpp"
 
 namespace vrampool {
 namespace {

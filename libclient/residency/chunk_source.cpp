@@ -1,4 +1,4 @@
-#include "libclient/chunk_source.hpp"
+#include "libclient/residency/chunk_source.hpp"
 
 #include <algorithm>
 

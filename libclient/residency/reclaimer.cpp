@@ -1,4 +1,4 @@
-#include "libclient/reclaimer.hpp"
+#include "libclient/residency/reclaimer.hpp"
 
 #include "base/thread.hpp"
 #include "base/timeline.hpp"

@@ -17,7 +17,7 @@
 #include "ipc/job_options.hpp"
 #include "ipc/socket.hpp"
 #include "ipc/stats_page.hpp"
-#include "libclient/kept_fds.hpp"
+#include "libclient/link/kept_fds.hpp"
 
 namespace vrampool {
 

@@ -1,4 +1,4 @@
-#include "libclient/kept_fds.hpp"
+#include "libclient/link/kept_fds.hpp"
 
 #include <fcntl.h>
 #include <sys/resource.h>

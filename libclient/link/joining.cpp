@@ -6,8 +6,8 @@
 
 #include "ipc/identity.hpp"
 #include "ipc/lease.hpp"
-#include "libclient/connection.hpp"
-#include "libclient/interrupt.hpp"
+#include "libclient/link/connection.hpp"
+#include "libclient/link/interrupt.hpp"
 
 namespace vrampool {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "libclient/connection.hpp"
 #include "libclient/heap/heap.hpp"
+#include "libclient/link/connection.hpp"
 
 namespace vrampool {
 
