@@ -4,35 +4,35 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET ncursesw)
 
 # The parts that tests and benchmarks use too.
-add_library(npy STATIC npy.cpp npy_data.cpp)
+add_library(npy STATIC formats/npy.cpp formats/npy_data.cpp)
 target_link_libraries(npy PUBLIC base)
-add_library(trace STATIC trace.cpp)
+add_library(trace STATIC formats/trace.cpp)
 target_link_libraries(trace PUBLIC base)
-add_library(verifier STATIC verifier.cpp)
+add_library(verifier STATIC commands/verifier.cpp)
 target_link_libraries(verifier PUBLIC device)
-add_library(cli_pool STATIC documents.cpp pool.cpp)
+add_library(cli_pool STATIC formats/documents.cpp commands/pool.cpp)
 target_link_libraries(cli_pool PUBLIC ipc PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(cli
-  caveats.cpp
-  child.cpp
-  doctor.cpp
-  keeper.cpp
+  commands/caveats.cpp
+  launch/child.cpp
+  commands/doctor.cpp
+  launch/keeper.cpp
   main.cpp
-  output_file.cpp
-  private_daemon.cpp
-  progress.cpp
-  replay.cpp
-  run.cpp
-  segment.cpp
-  set.cpp
-  status.cpp
-  terminal.cpp
-  top.cpp
-  trim.cpp
-  why.cpp)
+  formats/output_file.cpp
+  launch/private_daemon.cpp
+  terminal/progress.cpp
+  commands/replay.cpp
+  commands/run.cpp
+  commands/segment.cpp
+  commands/set.cpp
+  commands/status.cpp
+  terminal/terminal.cpp
+  commands/top.cpp
+  commands/trim.cpp
+  commands/why.cpp)
 set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
   PRIVATE cli_pool npy trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
 # These two run once a command, and take three times as long to compile with -O2.
-set_source_files_properties(documents.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(formats/documents.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/terminal/terminal.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "cli/trace.hpp"
+#include "cli/formats/trace.hpp"
 
 namespace vrampool {
 

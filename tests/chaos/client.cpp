@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/quantity.hpp"
-#include "cli/verifier.hpp"
+#include "cli/commands/verifier.hpp"
 #include "tests/chaos/sharer.hpp"
 
 namespace vrampool::chaos {

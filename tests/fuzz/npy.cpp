@@ -1,5 +1,5 @@
 // The header of a file that is given to `vrampool segment put`.
-#include "cli/npy.hpp"
+#include "cli/formats/npy.hpp"
 
 #include "tests/fuzz/target.hpp"
 

@@ -1,4 +1,4 @@
-#include "cli/trace.hpp"
+#include "cli/formats/trace.hpp"
 
 #include "tests/fuzz/target.hpp"
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "cli/verifier.hpp"
+#include "cli/commands/verifier.hpp"
 #include "tests/integration/in_process.hpp"
 
 namespace vrampool::test {

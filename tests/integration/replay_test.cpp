@@ -2,8 +2,8 @@
 #include <cstring>
 #include <random>
 
-#include "cli/trace.hpp"
-#include "cli/verifier.hpp"
+#include "cli/commands/verifier.hpp"
+#include "cli/formats/trace.hpp"
 #include "tests/support/fixture.hpp"
 
 namespace vrampool::test {

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "base/scope_exit.hpp"
-#include "cli/pool.hpp"
+#include "cli/commands/pool.hpp"
 
 namespace vrampool::test {
 

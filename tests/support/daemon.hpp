@@ -8,7 +8,7 @@
 
 #include <memory>
 
-#include "cli/documents.hpp"
+#include "cli/formats/documents.hpp"
 #include "device/backend.hpp"
 #include "ipc/socket.hpp"
 #include "tests/sim/control.hpp"

@@ -29,7 +29,7 @@
 #include <vector>
 
 #include "base/text.hpp"
-#include "cli/verifier.hpp"
+#include "cli/commands/verifier.hpp"
 #include "tests/support/segment_commands.hpp"
 
 namespace vrampool::test {

@@ -1,5 +1,5 @@
 // How the tiles cover an array. tests/python/test_segments.py compares whole files with NumPy.
-#include "cli/npy_data.hpp"
+#include "cli/formats/npy_data.hpp"
 
 #include <gtest/gtest.h>
 

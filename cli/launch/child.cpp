@@ -1,4 +1,4 @@
-#include "cli/child.hpp"
+#include "cli/launch/child.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -6,7 +6,7 @@
 #include <cerrno>
 
 #include "base/text.hpp"
-#include "cli/terminal.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {

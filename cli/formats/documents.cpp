@@ -1,5 +1,5 @@
 // This is the only file that includes nlohmann/json, which is slow to compile.
-#include "cli/documents.hpp"
+#include "cli/formats/documents.hpp"
 
 #include <nlohmann/json.hpp>
 

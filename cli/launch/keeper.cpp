@@ -1,11 +1,11 @@
-#include "cli/keeper.hpp"
+#include "cli/launch/keeper.hpp"
 
 #include <fcntl.h>
 
 #include <cerrno>
 
 #include "base/text.hpp"
-#include "cli/terminal.hpp"
+#include "cli/terminal/terminal.hpp"
 #include "device/backend.hpp"
 #include "ipc/identity.hpp"
 #include "ipc/lease.hpp"

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "cli/child.hpp"
+#include "cli/launch/child.hpp"
 
 namespace vrampool::cli {
 

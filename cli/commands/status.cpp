@@ -1,12 +1,12 @@
-#include "cli/status.hpp"
+#include "cli/commands/status.hpp"
 
 #include <algorithm>
 
 #include "base/array.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/pool.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/pool.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/trace.hpp"
+#include "cli/formats/trace.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

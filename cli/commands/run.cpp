@@ -6,10 +6,10 @@
 #include <cerrno>
 
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/keeper.hpp"
-#include "cli/private_daemon.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/launch/keeper.hpp"
+#include "cli/launch/private_daemon.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/documents.hpp"
+#include "cli/formats/documents.hpp"
 
 namespace vrampool::cli {
 

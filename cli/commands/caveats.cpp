@@ -1,4 +1,4 @@
-#include "cli/caveats.hpp"
+#include "cli/commands/caveats.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "cli/private_daemon.hpp"
+#include "cli/launch/private_daemon.hpp"
 
 #include <fcntl.h>
 
@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "cli/terminal.hpp"
+#include "cli/terminal/terminal.hpp"
 #include "device/backend.hpp"
 
 namespace vrampool::cli {

@@ -1,6 +1,6 @@
 // An array in Fortran order is turned tile by tile. Whole rows at a time would not do: each row of
 // a wide array has an item in every page of the file.
-#include "cli/npy_data.hpp"
+#include "cli/formats/npy_data.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -7,13 +7,13 @@
 
 #include "base/quantity.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/npy_data.hpp"
-#include "cli/output_file.hpp"
-#include "cli/pool.hpp"
-#include "cli/progress.hpp"
-#include "cli/status.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/pool.hpp"
+#include "cli/commands/status.hpp"
+#include "cli/formats/npy_data.hpp"
+#include "cli/formats/output_file.hpp"
+#include "cli/terminal/progress.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {

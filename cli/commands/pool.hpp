@@ -1,7 +1,7 @@
 // An operator's requests to the daemon.
 #pragma once
 
-#include "cli/documents.hpp"
+#include "cli/formats/documents.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {

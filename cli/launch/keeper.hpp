@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.hpp"
+#include "cli/commands/commands.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "cli/npy.hpp"
+#include "cli/formats/npy.hpp"
 
 namespace vrampool::cli {
 

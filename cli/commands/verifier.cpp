@@ -1,4 +1,4 @@
-#include "cli/verifier.hpp"
+#include "cli/commands/verifier.hpp"
 
 #include <sys/prctl.h>
 

@@ -1,11 +1,11 @@
-#include "cli/progress.hpp"
+#include "cli/terminal/progress.hpp"
 
 #include <unistd.h>
 
 #include <cstdio>
 
 #include "base/thread.hpp"
-#include "cli/terminal.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 

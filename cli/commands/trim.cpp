@@ -1,6 +1,6 @@
-#include "cli/commands.hpp"
-#include "cli/pool.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/pool.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {

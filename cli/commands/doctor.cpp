@@ -8,10 +8,10 @@
 #include <vrampool/vrampool.hpp>
 
 #include "base/text.hpp"
-#include "cli/caveats.hpp"
-#include "cli/commands.hpp"
-#include "cli/pool.hpp"
-#include "cli/terminal.hpp"
+#include "cli/commands/caveats.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/pool.hpp"
+#include "cli/terminal/terminal.hpp"
 #include "device/backend.hpp"
 #include "ipc/socket.hpp"
 

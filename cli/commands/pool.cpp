@@ -1,4 +1,4 @@
-#include "cli/pool.hpp"
+#include "cli/commands/pool.hpp"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "cli/npy.hpp"
+#include "cli/formats/npy.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -9,9 +9,9 @@
 
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/pool.hpp"
-#include "cli/status.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/pool.hpp"
+#include "cli/commands/status.hpp"
 
 namespace vrampool::cli {
 namespace {

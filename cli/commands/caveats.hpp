@@ -1,7 +1,7 @@
 // What `vrampool doctor` notes of the machine and the settings that a job would run under.
 #pragma once
 
-#include "cli/documents.hpp"
+#include "cli/formats/documents.hpp"
 
 namespace vrampool::cli {
 

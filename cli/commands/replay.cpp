@@ -6,12 +6,12 @@
 
 #include "base/scope_exit.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
-#include "cli/documents.hpp"
-#include "cli/progress.hpp"
-#include "cli/terminal.hpp"
-#include "cli/trace.hpp"
-#include "cli/verifier.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/verifier.hpp"
+#include "cli/formats/documents.hpp"
+#include "cli/formats/trace.hpp"
+#include "cli/terminal/progress.hpp"
+#include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {
