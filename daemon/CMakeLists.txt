@@ -4,10 +4,7 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
-add_library(arbiter STATIC policy/admission.cpp policy/arbiter.cpp policy/berths.cpp
-            policy/events.cpp policy/headroom.cpp policy/ledger.cpp policy/reclaim.cpp
-            policy/stall.cpp policy/starts.cpp policy/turns.cpp)
-target_link_libraries(arbiter PUBLIC base)
+add_subdirectory(policy)
 
 add_library(daemon STATIC
   system/accounts.cpp memory/chunk_store.cpp system/config.cpp daemon.cpp system/deleted_leases.cpp jobs/entry.cpp system/errands.cpp
@@ -17,7 +14,7 @@ add_library(daemon STATIC
   system/worker.cpp named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp
   named/names.cpp named/opening.cpp named/state_file.cpp)
 target_link_libraries(daemon
-  PUBLIC arbiter device ipc metrics
+  PUBLIC policy device ipc metrics
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${SYSTEMD_LIBRARY})
 # spdlog and toml++ are each compiled into one file, so the program needs neither's library.
 target_include_directories(daemon SYSTEM PRIVATE

@@ -14,7 +14,7 @@ function(vrampool_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder sim/selftest support unit daemon integration segments ops failure chaos fuzz gpu
-               drivers bench python)
+foreach(folder sim/selftest support base ipc daemon libclient cli integration segments ops failure
+               chaos fuzz gpu drivers bench python)
   add_subdirectory(${folder})
 endforeach()

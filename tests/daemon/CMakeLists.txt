@@ -1,4 +1,5 @@
+add_subdirectory(policy)
+
 vrampool_test(daemon_tests
-  SOURCES arbiter_test.cpp card_test.cpp config_test.cpp history_test.cpp layout_test.cpp
-          outside_test.cpp world.cpp
+  SOURCES memory/outside_test.cpp named/layout_test.cpp system/config_test.cpp
   LIBRARIES daemon GTest::gmock)

@@ -1,5 +1,5 @@
 // Single decisions of the arbiter.
-#include "tests/daemon/arbitration.hpp"
+#include "tests/daemon/policy/arbitration.hpp"
 
 namespace vrampool::test {
 namespace {

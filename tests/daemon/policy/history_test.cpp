@@ -1,7 +1,7 @@
 // Whole histories of jobs, seeded and by hand. World checks the invariants at every tick.
 #include <gtest/gtest.h>
 
-#include "tests/daemon/world.hpp"
+#include "tests/daemon/policy/world.hpp"
 
 namespace vrampool::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/unit/shadow_heap.hpp"
+#include "tests/libclient/heap/shadow_heap.hpp"
 
 #include <algorithm>
 #include <stdexcept>

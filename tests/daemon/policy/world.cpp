@@ -1,4 +1,4 @@
-#include "tests/daemon/world.hpp"
+#include "tests/daemon/policy/world.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 // Single decisions of the arbiter on what is outside the pool: the headroom, contexts, and memory
 // that the driver has yet to free.
-#include "tests/daemon/arbitration.hpp"
+#include "tests/daemon/policy/arbitration.hpp"
 
 namespace vrampool::test {
 namespace {

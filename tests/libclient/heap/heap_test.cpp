@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "libclient/residency/heap_lock.hpp"
-#include "tests/unit/shadow_heap.hpp"
+#include "tests/libclient/heap/shadow_heap.hpp"
 
 namespace vrampool {
 namespace {
