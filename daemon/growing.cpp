@@ -127,14 +127,17 @@ void Server::create(PendingGrow pending) {
   }
   std::vector<ChunkOrder> chunks = pending.chunks;
   creations_[{pending.asker.session.get(), pending.asker.request}] = false;
-  const Share& share = ledger().share(roster_.client(request.client).job, request.device);
-  const Bytes guaranteed = std::min(request.bytes, share.guarantee - (share.held - request.bytes));
+  const JobOnDevice& on_device =
+      ledger().job_on(roster_.client(request.client).job, request.device);
+  const Bytes guaranteed =
+      std::min(request.bytes, on_device.guarantee - (on_device.held - request.bytes));
   device(request.device)
-      .create(request.client, std::move(chunks),
-              {.taken = share.eager ? guaranteed : 0_B, .left = arbiter_.ballast(request.device)},
-              [this, pending = std::move(pending)](Result<std::vector<UniqueFd>> fds) mutable {
-                on_created(std::move(pending), std::move(fds));
-              });
+      .create(
+          request.client, std::move(chunks),
+          {.taken = on_device.eager ? guaranteed : 0_B, .left = arbiter_.ballast(request.device)},
+          [this, pending = std::move(pending)](Result<std::vector<UniqueFd>> fds) mutable {
+            on_created(std::move(pending), std::move(fds));
+          });
 }
 
 void Server::on_created(PendingGrow pending, Result<std::vector<UniqueFd>> fds) {

@@ -83,7 +83,7 @@ Result<> Server::check_beside_outer(uid_t uid, const wire::JoinT& join, const Jo
   for (const auto& seen : join.devices) {
     const auto id = roster_.find_device(seen->device);
     if (!id) continue;
-    const Bytes kept = ledger().share(outer->id, *id).guarantee;
+    const Bytes kept = ledger().job_on(outer->id, *id).guarantee;
     const Bytes room = ledger().device(*id).size;
     const Bytes asked = options.guarantee.of(room).round_down(device(*id).info().granularity);
     if (kept && asked + kept > room) {
@@ -188,7 +188,7 @@ void Server::declare(Client& client, const wire::JoinT& join, bool known) {
     const bool recorded = known && client.stakes.contains(*id);
     client.stakes[*id].ordinal = ordinal;
     const DeviceAccount& totals = ledger().device(*id);
-    const Share& share = ledger().share(client.job, *id);
+    const JobOnDevice& on_device = ledger().job_on(client.job, *id);
     // The capacity may be short by this very client's memory, so the pool's size is what counts.
     // If others were granted the same bytes meanwhile, nobody grows until all fits again.
     const Bytes room =
@@ -202,9 +202,9 @@ void Server::declare(Client& client, const wire::JoinT& join, bool known) {
 
     const Allowance& allowance = ledger().allowance(client.job, *id);
     const UserAccount user = ledger().user(ledger().job(client.job).user, *id);
-    if (allowance.guarantee <= share.charge() + (totals.size - totals.charged) &&
-        (in_doubt ||
-         user.guaranteed + (allowance.guarantee - share.guarantee) <= allowance.user_guarantee)) {
+    if (allowance.guarantee <= on_device.charge() + (totals.size - totals.charged) &&
+        (in_doubt || user.guaranteed + (allowance.guarantee - on_device.guarantee) <=
+                         allowance.user_guarantee)) {
       arbiter_.restore_guarantee(client.job, *id, allowance.guarantee);
     }
     if (held) measure(*id);

@@ -38,7 +38,7 @@ void Server::propose(Proposal proposal) {
   Terms terms =
       resolve_terms(*options, job.user, roster_.devices_seen(job, joining), policy_, devices_);
   const bool rises = std::ranges::any_of(device_ids(devices_.size()), [&](DeviceId id) {
-    return terms.devices[number(id)].guarantee > ledger().share(job.id, id).guarantee;
+    return terms.devices[number(id)].guarantee > ledger().job_on(job.id, id).guarantee;
   });
   if (rises) {
     const Ticket ticket{++last_ticket_};
@@ -73,13 +73,13 @@ void Server::propose_again(const std::function<bool(const Proposal&)>& is_outdat
 // Makes the memory of an eager guarantee, one device after another, and then accepts.
 void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
                             size_t next_device) {
-  const auto& shares = ledger().job(proposal.job).shares;
-  const auto share =
-      std::find_if(shares.begin() + static_cast<ptrdiff_t>(next_device), shares.end(),
-                   [](const Share& each) { return each.eager && each.guarantee > each.held; });
-  if (share == shares.end()) return accept(proposal);
+  const auto& on_devices = ledger().job(proposal.job).on_devices;
+  const auto on_device = std::find_if(
+      on_devices.begin() + static_cast<ptrdiff_t>(next_device), on_devices.end(),
+      [](const JobOnDevice& each) { return each.eager && each.guarantee > each.held; });
+  if (on_device == on_devices.end()) return accept(proposal);
 
-  const DeviceId id{static_cast<uint32_t>(share - shares.begin())};
+  const DeviceId id{static_cast<uint32_t>(on_device - on_devices.begin())};
   const auto then = [this, proposal, before, id](const Result<>& made) {
     if (!roster_.jobs().contains(proposal.job)) {
       return proposal.asker.answer(error(Status::not_found, "The job has ended."));
@@ -90,7 +90,8 @@ void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
     } else {
       const Error failure = record_failure(
           roster_.client(proposal.joining.value_or(*ledger().job(proposal.job).clients.begin())),
-          id, Cause::driver, ledger().share(proposal.job, id).guarantee, 0_B, made.error().message);
+          id, Cause::driver, ledger().job_on(proposal.job, id).guarantee, 0_B,
+          made.error().message);
       roster_.job(proposal.job).options = before;
       reject(proposal, failure);
     }

@@ -64,11 +64,11 @@ Table& append(std::vector<std::unique_ptr<Table>>& list) {
   return *list.emplace_back(std::make_unique<Table>());
 }
 
-inline void append(std::vector<std::unique_ptr<wire::HoldingT>>& list, std::string device,
+inline void append(std::vector<std::unique_ptr<wire::DeviceBytesT>>& list, std::string device,
                    Bytes bytes) {
-  wire::HoldingT& holding = append(list);
-  holding.device = std::move(device);
-  holding.bytes = bytes.count();
+  wire::DeviceBytesT& entry = append(list);
+  entry.device = std::move(device);
+  entry.bytes = bytes.count();
 }
 
 }  // namespace vrampool

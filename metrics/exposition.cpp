@@ -145,13 +145,14 @@ void add_device(const Scope& scope, const DeviceSnapshot& device) {
   }
 }
 
-void add_share(const Scope& scope, const ShareSnapshot& share) {
-  add_account(scope, share);
-  scope.gauge("ceiling_bytes", share.ceiling, "The most that the job may hold.");
-  scope.gauge("guarantee_bytes", share.guarantee, "Bytes that the job can always get.");
-  scope.gauge("claim_bytes", share.claim, "Bytes set aside for the job's turn; 0 outside one.");
-  scope.gauge("peak_live_bytes", share.peak_live, "The sum of its clients' highest live bytes.");
-  scope.counter("allocations_total", share.allocations, "Blocks allocated.");
+void add_job_on_device(const Scope& scope, const JobOnDeviceSnapshot& on_device) {
+  add_account(scope, on_device);
+  scope.gauge("ceiling_bytes", on_device.ceiling, "The most that the job may hold.");
+  scope.gauge("guarantee_bytes", on_device.guarantee, "Bytes that the job can always get.");
+  scope.gauge("claim_bytes", on_device.claim, "Bytes set aside for the job's turn; 0 outside one.");
+  scope.gauge("peak_live_bytes", on_device.peak_live,
+              "The sum of its clients' highest live bytes.");
+  scope.counter("allocations_total", on_device.allocations, "Blocks allocated.");
 }
 
 void add_job(const Scope& scope, const JobSnapshot& job) {
@@ -165,12 +166,13 @@ void add_job(const Scope& scope, const JobSnapshot& job) {
   scope.gauge("clients_ignoring_reclaim",
               std::ranges::count(job.clients, true, &ClientSnapshot::ignores_reclaim),
               "The job's processes that were asked for idle chunks and have not answered.");
-  for (const ShareSnapshot& share : job.devices) add_share(scope.with("UUID", share.uuid), share);
+  for (const JobOnDeviceSnapshot& on_device : job.devices)
+    add_job_on_device(scope.with("UUID", on_device.uuid), on_device);
 }
 
 Bytes held_by(const JobSnapshot* job) {
   Bytes held;
-  for (const ShareSnapshot& share : job->devices) held += share.usage.held;
+  for (const JobOnDeviceSnapshot& on_device : job->devices) held += on_device.usage.held;
   return held;
 }
 
@@ -178,7 +180,8 @@ Bytes held_by(const JobSnapshot* job) {
 size_t add_jobs(const Scope& scope, const std::vector<JobSnapshot>& jobs) {
   std::map<std::string, Usage> rest;
   const auto add_to_rest = [&](const JobSnapshot& job) {
-    for (const ShareSnapshot& share : job.devices) rest[share.uuid] += share.usage;
+    for (const JobOnDeviceSnapshot& on_device : job.devices)
+      rest[on_device.uuid] += on_device.usage;
   };
 
   // Two uids can have one user name, and a repeated series would spoil the scrape. The older job

@@ -72,7 +72,7 @@ struct DeviceSnapshot {
 };
 
 // A job on one device.
-struct ShareSnapshot {
+struct JobOnDeviceSnapshot {
   std::string uuid;
   Usage usage;
   Bytes ceiling;  // the least of its limit and the pool's size
@@ -111,7 +111,7 @@ struct JobSnapshot {
   uint64_t steps = 0;
   uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
   std::vector<ClientSnapshot> clients;
-  std::vector<ShareSnapshot> devices;  // those that it has used, or has a guarantee on
+  std::vector<JobOnDeviceSnapshot> devices;  // those that it has used, or has a guarantee on
 };
 
 // `filling`: not published yet. `removed`: its name is free, and its readers still map it.

@@ -20,12 +20,12 @@ std::string unless_zero(Bytes size) { return size ? to_text(size) : ""; }
 std::string unless_zero(int64_t count) { return count != 0 ? std::to_string(count) : ""; }
 
 std::string usage_bar(const DeviceStatus& device) {
-  const auto share = [&](Bytes part) {
+  const auto fraction = [&](Bytes part) {
     return static_cast<double>(part.count()) /
            static_cast<double>(std::max(device.capacity_bytes, 1_B).count());
   };
-  return bar(20, share(device.live_bytes + device.named_bytes),
-             share(device.held_bytes - device.live_bytes));
+  return bar(20, fraction(device.live_bytes + device.named_bytes),
+             fraction(device.held_bytes - device.live_bytes));
 }
 
 std::string device_table(const PoolStatus& pool) {
@@ -78,17 +78,17 @@ std::string job_table(const PoolStatus& pool) {
                {"PRIORITY", right},
                {"STEPS", right}}};
   for (const JobStatus& job : pool.jobs) {
-    for (const ShareStatus& share :
-         job.devices.empty() ? std::vector{ShareStatus{}} : job.devices) {
+    for (const JobOnDeviceStatus& on_device :
+         job.devices.empty() ? std::vector{JobOnDeviceStatus{}} : job.devices) {
       const std::string limit = option_of(job, "limit");
-      table.add_row({job.name, job.user, pids(job),
-                     pool.devices.size() > 1 ? short_uuid(share.uuid) : "",
-                     share.claim_bytes && job.state == "running" ? "in turn" : job.state,
-                     to_text(share.held_bytes), to_text(share.live_bytes),
-                     to_text(share.idle_bytes), fragmentation(share),
-                     limit.empty() || share.uuid.empty() ? limit : to_text(share.ceiling_bytes),
-                     unless_zero(share.guarantee_bytes), option_of(job, "peak"),
-                     unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
+      table.add_row(
+          {job.name, job.user, pids(job), pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
+           on_device.claim_bytes && job.state == "running" ? "in turn" : job.state,
+           to_text(on_device.held_bytes), to_text(on_device.live_bytes),
+           to_text(on_device.idle_bytes), fragmentation(on_device),
+           limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling_bytes),
+           unless_zero(on_device.guarantee_bytes), option_of(job, "peak"),
+           unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
     }
   }
   return table.render();
@@ -153,7 +153,7 @@ std::string segment_table(const PoolStatus& pool) {
                {"KEEP", right}}};
   for (const SegmentStatus& segment : pool.segments) {
     Bytes held;
-    for (const SegmentShareStatus& share : segment.devices) held += share.held_bytes;
+    for (const SegmentOnDeviceStatus& on_device : segment.devices) held += on_device.held_bytes;
     const size_t count = segment.devices.size();
     const std::string devices = count > 1    ? text("{} on {}", segment.placement, count)
                                 : count == 1 ? short_uuid(segment.devices[0].uuid)

@@ -133,14 +133,16 @@ void draw_usage(Screen& screen, const std::string& name, const UsageStatus& usag
   screen.cell("", 2);
 }
 
-void draw_job(Screen& screen, const JobStatus& job, const ShareStatus& share, Bytes capacity) {
-  const Bytes reserved = std::max(share.guarantee_bytes, share.claim_bytes) - share.held_bytes;
-  draw_usage(screen, text("  {}/{}", job.user, job.name), share, 0_B, reserved, capacity, 0);
+void draw_job(Screen& screen, const JobStatus& job, const JobOnDeviceStatus& on_device,
+              Bytes capacity) {
+  const Bytes reserved =
+      std::max(on_device.guarantee_bytes, on_device.claim_bytes) - on_device.held_bytes;
+  draw_usage(screen, text("  {}/{}", job.user, job.name), on_device, 0_B, reserved, capacity, 0);
   if (job.state != "running") {
     screen.rest(text("{} {}", job.state, duration_of(job.blocked_seconds)), colored(COLOR_YELLOW));
   } else if (std::ranges::any_of(job.clients, &ClientStatus::ignores_reclaim)) {
     screen.rest("ignores reclaim", colored(COLOR_RED));
-  } else if (share.claim_bytes) {
+  } else if (on_device.claim_bytes) {
     screen.rest("in turn", colored(COLOR_GREEN));
   } else if (const Duration inactive = duration_of(job.inactive_seconds); inactive >= 1min) {
     screen.rest(text("inactive {}", inactive));
@@ -177,13 +179,14 @@ void draw_device(Screen& screen, const DeviceStatus& device, const PoolStatus& p
     screen.rest(text("{} waiting", device.waiting_requests), A_BOLD | colored(COLOR_YELLOW));
   }
   for (const JobStatus& job : pool.jobs) {
-    const auto share = std::ranges::find(job.devices, device.uuid, &ShareStatus::uuid);
-    if (share != job.devices.end()) draw_job(screen, job, *share, device.capacity_bytes);
+    const auto on_device = std::ranges::find(job.devices, device.uuid, &JobOnDeviceStatus::uuid);
+    if (on_device != job.devices.end()) draw_job(screen, job, *on_device, device.capacity_bytes);
   }
   for (const SegmentStatus& segment : pool.segments) {
-    const auto share = std::ranges::find(segment.devices, device.uuid, &SegmentShareStatus::uuid);
-    if (share == segment.devices.end()) continue;
-    draw_segment(screen, segment, share->held_bytes, device.capacity_bytes);
+    const auto on_device =
+        std::ranges::find(segment.devices, device.uuid, &SegmentOnDeviceStatus::uuid);
+    if (on_device == segment.devices.end()) continue;
+    draw_segment(screen, segment, on_device->held_bytes, device.capacity_bytes);
   }
 }
 

@@ -27,12 +27,12 @@ namespace cli {
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 READS(DeviceStatus, uuid, name, total_bytes, outside_bytes, capacity_bytes, USAGE, named_bytes,
       reserved_bytes, free_bytes, health, trouble, waiting_requests)
-READS(ShareStatus, uuid, USAGE, ceiling_bytes, guarantee_bytes, claim_bytes, reclaimed_bytes, waits,
-      turns)
+READS(JobOnDeviceStatus, uuid, USAGE, ceiling_bytes, guarantee_bytes, claim_bytes, reclaimed_bytes,
+      waits, turns)
 READS(ClientStatus, pid, command, origin, connected, ignores_reclaim)
 READS(JobStatus, name, user, uid, options, priority, state, blocker, blocked_seconds,
       inactive_seconds, steps, USAGE, clients, devices)
-READS(SegmentShareStatus, uuid, held_bytes)
+READS(SegmentOnDeviceStatus, uuid, held_bytes)
 READS(SegmentStatus, name, user, mode, state, placement, dtype, shape, size_bytes, max_size_bytes,
       pinned_bytes, keep_seconds, clients, waiters, filler_pid, devices)
 READS(PoolStatus, version, backend, metrics_address, uptime_seconds, devices, jobs, segments)

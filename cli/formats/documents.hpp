@@ -33,7 +33,7 @@ struct DeviceStatus : UsageStatus {
 };
 
 // A job on one device.
-struct ShareStatus : UsageStatus {
+struct JobOnDeviceStatus : UsageStatus {
   std::string uuid;
   Bytes ceiling_bytes;
   Bytes guarantee_bytes;
@@ -63,10 +63,10 @@ struct JobStatus : UsageStatus {
   double inactive_seconds = 0;
   uint64_t steps = 0;
   std::vector<ClientStatus> clients;
-  std::vector<ShareStatus> devices;
+  std::vector<JobOnDeviceStatus> devices;
 };
 
-struct SegmentShareStatus {
+struct SegmentOnDeviceStatus {
   std::string uuid;
   Bytes held_bytes;
 };
@@ -86,7 +86,7 @@ struct SegmentStatus {
   uint64_t clients = 0;
   uint64_t waiters = 0;
   int filler_pid = 0;
-  std::vector<SegmentShareStatus> devices;
+  std::vector<SegmentOnDeviceStatus> devices;
 };
 
 struct PoolStatus {

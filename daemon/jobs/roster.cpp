@@ -70,7 +70,7 @@ bool Roster::uses_memory(const Job& job) const {
 }
 
 Client& Roster::add_client(const User& user, const std::string& job_name,
-                           const std::vector<std::unique_ptr<wire::HoldingT>>& devices) {
+                           const std::vector<std::unique_ptr<wire::DeviceBytesT>>& devices) {
   const auto [name, is_new] = job_names_.try_emplace({user.uid, job_name}, JobId{++last_id_});
   const JobId job_id = name->second;
   if (is_new) {
@@ -196,9 +196,9 @@ Result<> Roster::write_lease(const Client& client) const {
     const std::string& uuid = devices_[number(device)]->info().uuid;
     append(record.devices, uuid, arbiter_.ledger().held(client.id, device));
     if (arbiter_.turn_holders(device).contains(client.id)) {
-      const Bytes claim = arbiter_.ledger().share(owner.id, device).claim;
-      record.turn =
-          std::make_unique<wire::HoldingT>(wire::HoldingT{.device = uuid, .bytes = claim.count()});
+      const Bytes claim = arbiter_.ledger().job_on(owner.id, device).claim;
+      record.turn = std::make_unique<wire::DeviceBytesT>(
+          wire::DeviceBytesT{.device = uuid, .bytes = claim.count()});
     }
   }
   for (const auto& [id, hold] : client.holds) {
@@ -220,7 +220,7 @@ void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
     client.origin = printable(record.origin, max_command_bytes);
     client.lease = std::move(lease);
     client.admitted = client.lock_seen = true;
-    for (const wire::Hold& hold : record.holds) {
+    for (const wire::Attachment& hold : record.holds) {
       client.holds[hold.id()] = {hold.segment(), hold.write(), hold.filling()};
     }
 

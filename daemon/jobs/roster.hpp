@@ -105,7 +105,7 @@ class Roster {
   uint64_t new_id() { return ++last_id_; }
   // Starts the job if it is new. `devices` are the client's, by its ordinal.
   Client& add_client(const User& user, const std::string& job_name,
-                     const std::vector<std::unique_ptr<wire::HoldingT>>& devices);
+                     const std::vector<std::unique_ptr<wire::DeviceBytesT>>& devices);
   // The connection is gone. The client's bytes stay on the ledger, and its handles go.
   void detach(Client& client);
   // Ends its job too, if it was the last.

@@ -5,7 +5,7 @@ namespace vrampool {
 
 Bytes Arbiter::rise(const Admission& admission, DeviceId device) const {
   return admission.terms.devices[number(device)].guarantee -
-         ledger_.share(admission.job, device).guarantee;
+         ledger_.job_on(admission.job, device).guarantee;
 }
 
 void Arbiter::serve_admissions() {
@@ -35,7 +35,7 @@ bool Arbiter::would_starve(const Admission& earlier, const Admission& later) con
     if (!rise(earlier, device) || !rise(later, device)) return false;
     Bytes needed = earlier.terms.devices[number(device)].guarantee + rise(later, device);
     for (const JobId holder : ledger_.device(device).holders) {
-      if (holder > earlier.job) needed += ledger_.share(holder, device).guarantee;
+      if (holder > earlier.job) needed += ledger_.job_on(holder, device).guarantee;
     }
     return needed > ledger_.device(device).size;
   });
@@ -45,8 +45,8 @@ bool Arbiter::would_starve(const Admission& earlier, const Admission& later) con
 Bytes Arbiter::lost_to_contexts(JobId job, DeviceId device) const {
   const DeviceAccount& totals = ledger_.device(device);
   const auto has_yet_to_start = [&](JobId other) {
-    const Share& share = ledger_.share(other, device);
-    return other != job && share.guarantee && !share.held && share.activity.grants == 0;
+    const JobOnDevice& on_device = ledger_.job_on(other, device);
+    return other != job && on_device.guarantee && !on_device.held && on_device.activity.grants == 0;
   };
   const Card& card = state(device).card;
   const Bytes contexts = card.context * std::ranges::count_if(totals.holders, has_yet_to_start);
@@ -64,9 +64,9 @@ bool Arbiter::serve_admission(const Admission& admission, size_t place) {
   for (const DeviceId device : device_ids_) {
     if (!rise(admission, device)) continue;
     const Allowance& wanted = admission.terms.devices[number(device)];
-    const Share& share = ledger_.share(job, device);
+    const JobOnDevice& on_device = ledger_.job_on(job, device);
     const UserAccount user = ledger_.user(ledger_.job(job).user, device);
-    const Bytes extra = wanted.guarantee - std::max(share.held, share.guarantee);
+    const Bytes extra = wanted.guarantee - std::max(on_device.held, on_device.guarantee);
     allowed = allowed && user.guaranteed + rise(admission, device) <= wanted.user_guarantee &&
               (!extra || user.charged + extra <= wanted.user_limit);
     if (const Bytes missing =

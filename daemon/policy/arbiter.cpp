@@ -46,11 +46,12 @@ void Arbiter::serve(DeviceId device) {
   }
   std::erase_if(queue, [&](const Waiter& waiter) {
     if (waiter.wait || now_ < waiter.not_before) return false;
-    const Share& share = ledger_.share(waiter.job, device);
+    const JobOnDevice& on_device = ledger_.job_on(waiter.job, device);
     const Bytes uncharged = may_pass(waiter) ? ledger_.device(device).free() : 0_B;
     const Bytes unkept = capacity_after(device) - ledger_.device(device).committed;
-    const Bytes bytes = std::min(available(waiter.job, device, uncharged),
-                                 share.guarantee - share.held + (waiter.for_turn ? 0_B : unkept));
+    const Bytes bytes =
+        std::min(available(waiter.job, device, uncharged),
+                 on_device.guarantee - on_device.held + (waiter.for_turn ? 0_B : unkept));
     actions_.emplace_back(action::Full{waiter.ticket, bytes});
     return true;
   });
@@ -66,7 +67,7 @@ bool Arbiter::serve_next(DeviceId device) {
       here.round.hopeful = true;
     } else if (waiter.bytes > std::min(ledger_.under_limit(waiter.job, device),
                                        ledger_.under_user_cap(waiter.job, device)) ||
-               ledger_.share(waiter.job, device).held + waiter.bytes >
+               ledger_.job_on(waiter.job, device).held + waiter.bytes >
                    ledger_.device(device).size) {
       if (serve_over_cap(waiter)) return true;
     } else if (waiter.for_turn ? &waiter == next_turn && serve_turn(waiter)
@@ -83,7 +84,7 @@ bool Arbiter::serve_over_cap(const Waiter& waiter) {
   const JobId job = waiter.job;
   const DeviceId device = waiter.device;
   const bool late = !waiter.for_turn && now_ >= waiter.since + terms(job).wait + reclaim_patience;
-  const Bytes under_size = ledger_.device(device).size - ledger_.share(job, device).held;
+  const Bytes under_size = ledger_.device(device).size - ledger_.job_on(job, device).held;
   const std::array<std::tuple<Bytes, Donors, Cause>, 3> caps{{
       {ledger_.under_limit(job, device), Donors::same_job, Cause::limit},
       {ledger_.under_user_cap(job, device), Donors::same_user, Cause::user_cap},
@@ -107,10 +108,10 @@ bool Arbiter::serve_memory(const Waiter& waiter) {
   const JobId job = waiter.job;
   const DeviceId device = waiter.device;
   Round& round = state(device).round;
-  const Share& share = ledger_.share(job, device);
+  const JobOnDevice& on_device = ledger_.job_on(job, device);
   const TimePoint deadline = waiter.since + terms(job).wait;
   const bool late = waiter.wait && now_ >= deadline;
-  const bool promised = share.held + waiter.bytes <= share.promised();
+  const bool promised = on_device.held + waiter.bytes <= on_device.promised();
 
   const Bytes missing = shortfall(waiter);
   // Even a job that does not wait gets its neighbours' idle chunks.
@@ -142,15 +143,15 @@ bool Arbiter::serve_memory(const Waiter& waiter) {
 
 Bytes Arbiter::shortfall(const Waiter& waiter) const {
   const DeviceAccount& totals = ledger_.device(waiter.device);
-  const Bytes held = ledger_.share(waiter.job, waiter.device).held;
+  const Bytes held = ledger_.job_on(waiter.job, waiter.device).held;
   // Programs outside the pool can take the memory behind a promise.
   return std::max(ledger_.shortfall(waiter.job, waiter.device, held + waiter.bytes),
                   totals.held + waiter.bytes - totals.capacity);
 }
 
 bool Arbiter::is_guaranteed(const Waiter& waiter) const {
-  const Share& share = ledger_.share(waiter.job, waiter.device);
-  return share.held + waiter.bytes <= share.guarantee;
+  const JobOnDevice& on_device = ledger_.job_on(waiter.job, waiter.device);
+  return on_device.held + waiter.bytes <= on_device.guarantee;
 }
 
 // Whether it may take free memory that earlier requests are waiting for. A job that holds memory
@@ -158,14 +159,14 @@ bool Arbiter::is_guaranteed(const Waiter& waiter) const {
 bool Arbiter::may_pass(const Waiter& waiter) const {
   const Round& round = state(waiter.device).round;
   if (round.reclaiming) return false;
-  return !round.blocked_at || (ledger_.share(waiter.job, waiter.device).held &&
+  return !round.blocked_at || (ledger_.job_on(waiter.job, waiter.device).held &&
                                terms(waiter.job).priority >= *round.blocked_at);
 }
 
 Bytes Arbiter::available(JobId job, DeviceId device, Bytes uncharged) const {
-  const Share& share = ledger_.share(job, device);
-  return std::min({share.charge() - share.held + uncharged, ledger_.under_limit(job, device),
-                   ledger_.under_user_cap(job, device)});
+  const JobOnDevice& on_device = ledger_.job_on(job, device);
+  return std::min({on_device.charge() - on_device.held + uncharged,
+                   ledger_.under_limit(job, device), ledger_.under_user_cap(job, device)});
 }
 
 Bytes Arbiter::room(JobId job, DeviceId device, TimePoint now) {

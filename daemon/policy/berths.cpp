@@ -41,8 +41,8 @@ Bytes Arbiter::ballast(DeviceId device) const {
   Bytes own;
   Bytes contexts;
   const auto count = [&](ClientId client) {
-    const Share& share = ledger_.share(ledger_.client(client).job, device);
-    if (share.eager) own += std::min(share.guarantee - share.held, here.card.context);
+    const JobOnDevice& on_device = ledger_.job_on(ledger_.client(client).job, device);
+    if (on_device.eager) own += std::min(on_device.guarantee - on_device.held, here.card.context);
     contexts += here.card.context;
   };
   for (const Berth& berth : here.berths) count(berth.client);
@@ -59,9 +59,9 @@ bool Arbiter::held_back(const Waiter& waiter) {
   const DeviceAccount& totals = ledger_.device(device);
   const Bytes capacity = capacity_after(device);
   if (capacity == totals.capacity || is_guaranteed(waiter)) return false;
-  const Share& share = ledger_.share(waiter.job, device);
+  const JobOnDevice& on_device = ledger_.job_on(waiter.job, device);
   const Bytes excess =
-      totals.committed + (waiter.bytes - (share.guarantee - share.held)) - capacity;
+      totals.committed + (waiter.bytes - (on_device.guarantee - on_device.held)) - capacity;
   if (!excess) return false;
   if (!waiter.wait) return true;
 

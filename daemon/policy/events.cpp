@@ -22,7 +22,7 @@ void Arbiter::set_capacity(DeviceId device, Bytes size, Bytes capacity) {
   for (auto client = running.rbegin(); client != running.rend(); ++client) {
     const JobId job = ledger_.client(*client).job;
     const Bytes excess = ledger_.device(device).charged - capacity;
-    ledger_.set_claim(job, device, ledger_.share(job, device).claim - excess);
+    ledger_.set_claim(job, device, ledger_.job_on(job, device).claim - excess);
   }
 }
 

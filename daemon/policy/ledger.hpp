@@ -51,7 +51,7 @@ class RecentPeak {
 };
 
 // A job on one device.
-struct Share {
+struct JobOnDevice {
   Bytes held;
   Bytes guarantee;  // as far as it has been admitted
   Bytes claim;
@@ -66,7 +66,7 @@ struct Share {
 struct JobAccount {
   uid_t user = 0;
   Terms terms;
-  std::vector<Share> shares;
+  std::vector<JobOnDevice> on_devices;
   std::set<ClientId> clients;
 };
 
@@ -104,7 +104,9 @@ class Ledger {
   const DeviceAccount& device(DeviceId id) const { return devices_[number(id)]; }
   const JobAccount& job(JobId id) const { return jobs_.at(id); }
   const ClientAccount& client(ClientId id) const { return clients_.at(id); }
-  const Share& share(JobId id, DeviceId device) const { return job(id).shares[number(device)]; }
+  const JobOnDevice& job_on(JobId id, DeviceId device) const {
+    return job(id).on_devices[number(device)];
+  }
   const Allowance& allowance(JobId id, DeviceId device) const {
     return job(id).terms.devices[number(device)];
   }
@@ -134,7 +136,7 @@ class Ledger {
   // Applies `change` to the Activity of the job and to that of the device.
   template <class Change>
   void count(JobId id, DeviceId device, Change change) {
-    change(jobs_.at(id).shares[number(device)].activity);
+    change(jobs_.at(id).on_devices[number(device)].activity);
     change(devices_[number(device)].activity);
   }
   void rotate_peaks();

@@ -37,16 +37,16 @@ Bytes Arbiter::idle(JobId job, DeviceId device) const {
 // What `job` would gain from the idle chunks of `donor`. Those under another job's guarantee or
 // claim would stay charged to it.
 Bytes Arbiter::to_give(JobId donor, JobId job, DeviceId device, Donors donors) const {
-  const Share& share = ledger_.share(donor, device);
+  const JobOnDevice& on_device = ledger_.job_on(donor, device);
   if (donors == Donors::any_unguaranteed) {
-    return std::min(idle(donor, device), share.held - share.guarantee);
+    return std::min(idle(donor, device), on_device.held - on_device.guarantee);
   }
   if (donor == job) return donors == Donors::other_jobs ? 0_B : idle(job, device);
   if (donors == Donors::same_job ||
       (donors == Donors::same_user && ledger_.job(donor).user != ledger_.job(job).user)) {
     return 0_B;
   }
-  return std::min(idle(donor, device), share.held - share.promised());
+  return std::min(idle(donor, device), on_device.held - on_device.promised());
 }
 
 Bytes Arbiter::reclaimable(JobId job, DeviceId device, Donors donors) {
@@ -61,19 +61,19 @@ Bytes Arbiter::reclaimable(JobId job, DeviceId device, Donors donors) {
 
 // What the job would be charged with no idle chunk and no turn.
 Bytes Arbiter::floor_of(JobId job, DeviceId device) const {
-  const Share& share = ledger_.share(job, device);
-  Bytes floor = share.held - idle(job, device);
+  const JobOnDevice& on_device = ledger_.job_on(job, device);
+  Bytes floor = on_device.held - idle(job, device);
   for (const ClientId client : ledger_.job(job).clients) {
     const ClientState& known = clients_.at(client);
     if (known.turn == device && known.pace.steps != 0) floor = std::min(floor, known.pace.floor);
   }
-  return std::max(floor, share.guarantee);
+  return std::max(floor, on_device.guarantee);
 }
 
 Arbiter::Slack Arbiter::slack_of(JobId job, DeviceId device) const {
-  const Share& share = ledger_.share(job, device);
-  return {.by_reclaim = std::min(idle(job, device), share.held - share.promised()),
-          .by_yield = share.charge() - floor_of(job, device)};
+  const JobOnDevice& on_device = ledger_.job_on(job, device);
+  return {.by_reclaim = std::min(idle(job, device), on_device.held - on_device.promised()),
+          .by_yield = on_device.charge() - floor_of(job, device)};
 }
 
 Arbiter::Slack Arbiter::slack_beside(JobId job, DeviceId device) {

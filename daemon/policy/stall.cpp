@@ -78,8 +78,8 @@ bool Arbiter::break_stall() {
   const auto rank = [&](const Waiter& waiter) {
     // Failing a job that holds nothing would free nothing.
     const bool holds = std::ranges::any_of(devices, [&](DeviceId device) {
-      return ledger_.share(waiter.job, device).charge() ||
-             ledger_.share(waiter.blocked_job(), device).charge();
+      return ledger_.job_on(waiter.job, device).charge() ||
+             ledger_.job_on(waiter.blocked_job(), device).charge();
     });
     return std::tuple{holds, -terms(waiter.job).priority, waiter.blocked_job(), waiter.ticket};
   };
@@ -93,8 +93,9 @@ bool Arbiter::break_stall() {
       }
       // The rest of its claim is too little for it, and may be enough for another.
       const JobId blocked = waiter.blocked_job();
-      if (const Share& share = ledger_.share(blocked, device); share.claim > share.held) {
-        ledger_.set_claim(blocked, device, share.held);
+      if (const JobOnDevice& on_device = ledger_.job_on(blocked, device);
+          on_device.claim > on_device.held) {
+        ledger_.set_claim(blocked, device, on_device.held);
         return true;
       }
       if (victim == nullptr || rank(waiter) > rank(*victim)) victim = &waiter;
@@ -116,7 +117,7 @@ bool Arbiter::run_a_queued_job(DeviceId device, bool last_resort) {
   std::optional<std::tuple<bool, Bytes, Ticket, ClientId>> best;
   for (const Waiter& waiter : waiters(device)) {
     if (!waiter.for_turn) continue;
-    const Bytes held = ledger_.share(waiter.job, device).held;
+    const Bytes held = ledger_.job_on(waiter.job, device).held;
     const Bytes missing = ledger_.shortfall(waiter.job, device, high_mark(waiter));
     // Beside a request that is about to fail, only a job that may end up freeing memory is worth
     // running. Any other would take what is left, and then fail too.

@@ -90,7 +90,7 @@ bool Arbiter::yield_would_help(const Start& start, DeviceId device) {
 // What must go for one more context to fit at all, with no other job's guarantee broken.
 Bytes Arbiter::lack_for_context(JobId job, DeviceId device) const {
   const Card& card = state(device).card;
-  const Share& own = ledger_.share(job, device);
+  const JobOnDevice& own = ledger_.job_on(job, device);
   const Bytes taken = ledger_.device(device).committed - (own.guarantee - own.held);
   return taken + kept(device) + card.context - card.left;
 }
@@ -146,7 +146,7 @@ bool Arbiter::would_break_turns(JobId job, DeviceId device) const {
       peak = std::min(with_margin(peak), full_claim(client, device));
     }
     // One that holds nothing can wait for the others to end.
-    const bool resident = !!ledger_.share(other, device).held;
+    const bool resident = !!ledger_.job_on(other, device).held;
     return peak + (resident ? floors - floor_of(other, device) : 0_B) > capacity;
   };
   const auto is_at_work_and_broken = [&](ClientId client) {
@@ -165,8 +165,9 @@ bool Arbiter::would_break_turns(JobId job, DeviceId device) const {
 // A job that takes turns is sure to need a GPU, and queues for as long as others may yet end. But
 // not one with a charge, which those others could be waiting for.
 bool Arbiter::would_queue(JobId job, DeviceId device) const {
-  const auto is_charged = [](const Share& share) { return !!share.charge(); };
-  if (terms(job).turns == Turns::none || std::ranges::any_of(ledger_.job(job).shares, is_charged)) {
+  const auto is_charged = [](const JobOnDevice& on_device) { return !!on_device.charge(); };
+  if (terms(job).turns == Turns::none ||
+      std::ranges::any_of(ledger_.job(job).on_devices, is_charged)) {
     return false;
   }
   const DeviceState& here = state(device);

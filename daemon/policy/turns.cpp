@@ -31,21 +31,21 @@ Bytes Arbiter::high_mark(const Waiter& waiter) const {
     for (const JobId resident : ledger_.device(device).holders) {
       if (terms(resident).turns == Turns::none) continue;
       mark = std::max(
-          {mark, ledger_.allowance(resident, device).peak, ledger_.share(resident, device).held});
+          {mark, ledger_.allowance(resident, device).peak, ledger_.job_on(resident, device).held});
       for (const ClientId client : ledger_.job(resident).clients) {
         mark = std::max(mark, pace(client).high);
       }
     }
   }
   return std::max(std::min(mark, full_claim(waiter.client, device)),
-                  ledger_.share(waiter.job, device).held + waiter.bytes);
+                  ledger_.job_on(waiter.job, device).held + waiter.bytes);
 }
 
 // A turn that adds to what is there, by a new floor or a second claim, must still fit once the
 // expected contexts have come.
 Bytes Arbiter::turn_shortfall(const Waiter& waiter, Bytes wanted, bool beside_others) const {
   const DeviceId device = waiter.device;
-  if (beside_others || !ledger_.share(waiter.job, device).held) {
+  if (beside_others || !ledger_.job_on(waiter.job, device).held) {
     wanted += ledger_.device(device).capacity - capacity_after(device);
   }
   return ledger_.shortfall(waiter.job, device, wanted);
@@ -72,7 +72,7 @@ bool Arbiter::serve_turn(const Waiter& waiter) {
   for (const ClientId holder : here.running) {
     if (waits(holder, device)) return false;
     wanted +=
-        full_claim(holder, device) - ledger_.share(ledger_.client(holder).job, device).charge();
+        full_claim(holder, device) - ledger_.job_on(ledger_.client(holder).job, device).charge();
   }
 
   const Bytes missing = turn_shortfall(waiter, wanted, !here.running.empty());
@@ -104,7 +104,7 @@ void Arbiter::fit_claim(ClientId client) {
   const DeviceId device = *clients_.at(client).turn;
   const JobId job = ledger_.client(client).job;
   const DeviceAccount& totals = ledger_.device(device);
-  const Bytes room = totals.capacity + ledger_.share(job, device).charge() - totals.charged;
+  const Bytes room = totals.capacity + ledger_.job_on(job, device).charge() - totals.charged;
   ledger_.set_claim(job, device, std::min(full_claim(client, device), room));
 }
 

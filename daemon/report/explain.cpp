@@ -9,9 +9,11 @@ constexpr size_t most_holders_listed = 8;
 
 struct Holder {
   const JobSnapshot* job;
-  const ShareSnapshot* share;
+  const JobOnDeviceSnapshot* on_device;
 
-  Bytes charge() const { return std::max({share->usage.held, share->guarantee, share->claim}); }
+  Bytes charge() const {
+    return std::max({on_device->usage.held, on_device->guarantee, on_device->claim});
+  }
 };
 
 std::string rule(const Refusal& refusal, Bytes held) {
@@ -76,12 +78,12 @@ std::string remedy(const Refusal& refusal, const DeviceSnapshot& device, const U
 }
 
 std::string line_of(const Holder& holder) {
-  const Usage& usage = holder.share->usage;
+  const Usage& usage = holder.on_device->usage;
   std::string line =
       text("\n  job {} of {}: {} held ({} live, {} trapped, {} idle)", quote(holder.job->name),
            holder.job->user, usage.held, usage.live, usage.trapped() + usage.rounding, usage.idle);
-  if (holder.share->guarantee) line += text(", guarantee {}", holder.share->guarantee);
-  if (holder.share->claim) line += text(", in a turn with {}", holder.share->claim);
+  if (holder.on_device->guarantee) line += text(", guarantee {}", holder.on_device->guarantee);
+  if (holder.on_device->claim) line += text(", in a turn with {}", holder.on_device->claim);
   if (holder.job->priority != 0) line += text(", priority {}", holder.job->priority);
   if (holder.job->state != JobState::running) line += ", waiting";
   const auto& clients = holder.job->clients;
@@ -116,11 +118,11 @@ std::string explain(const Refusal& refusal, const Snapshot& snapshot) {
   Usage own;
   bool alone = true;
   for (const JobSnapshot& job : snapshot.jobs) {
-    for (const ShareSnapshot& share : job.devices) {
-      if (share.uuid != device.uuid || !Holder{&job, &share}.charge()) continue;
-      holders.push_back({&job, &share});
+    for (const JobOnDeviceSnapshot& on_device : job.devices) {
+      if (on_device.uuid != device.uuid || !Holder{&job, &on_device}.charge()) continue;
+      holders.push_back({&job, &on_device});
       if (job.uid == refusal.uid && job.name == refusal.job) {
-        own = share.usage;
+        own = on_device.usage;
       } else {
         alone = false;
       }

@@ -47,15 +47,15 @@ Json json_of(const DeviceSnapshot& device) {
   return json;
 }
 
-Json json_of(const ShareSnapshot& share) {
-  Json json = json_of(share.usage);
-  json["uuid"] = share.uuid;
-  json["ceiling_bytes"] = share.ceiling.count();
-  json["guarantee_bytes"] = share.guarantee.count();
-  json["claim_bytes"] = share.claim.count();
-  json["reclaimed_bytes"] = share.activity.reclaimed.count();
-  json["waits"] = share.activity.waits;
-  json["turns"] = share.activity.turns;
+Json json_of(const JobOnDeviceSnapshot& on_device) {
+  Json json = json_of(on_device.usage);
+  json["uuid"] = on_device.uuid;
+  json["ceiling_bytes"] = on_device.ceiling.count();
+  json["guarantee_bytes"] = on_device.guarantee.count();
+  json["claim_bytes"] = on_device.claim.count();
+  json["reclaimed_bytes"] = on_device.activity.reclaimed.count();
+  json["waits"] = on_device.activity.waits;
+  json["turns"] = on_device.activity.turns;
   return json;
 }
 
@@ -106,7 +106,7 @@ Json json_of(const std::vector<Item>& items) {
 
 Json json_of(const JobSnapshot& job) {
   Usage usage;
-  for (const ShareSnapshot& share : job.devices) usage += share.usage;
+  for (const JobOnDeviceSnapshot& on_device : job.devices) usage += on_device.usage;
   Json json = json_of(usage);
   json["name"] = job.name;
   json["user"] = job.user;

@@ -26,10 +26,10 @@ Snapshot Reporter::snapshot() {
     DeviceSnapshot& device = snapshot.devices.emplace_back();
     devices_[number(id)]->describe(device);
     for (const JobSnapshot& job : snapshot.jobs) {
-      for (const ShareSnapshot& share : job.devices) {
-        if (share.uuid != device.uuid) continue;
-        device.usage += share.usage;
-        device.free_ranges += share.free_ranges;
+      for (const JobOnDeviceSnapshot& on_device : job.devices) {
+        if (on_device.uuid != device.uuid) continue;
+        device.usage += on_device.usage;
+        device.free_ranges += on_device.free_ranges;
       }
     }
     // Outsiders can push the capacity below what is held. The parts still add up to it.
@@ -71,9 +71,9 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
                                 client.session != nullptr, arbiter_.ignores_reclaim(id, now)});
   }
   for (const DeviceId device : device_ids(devices_.size())) {
-    const Share& share = ledger_.share(job.id, device);
-    const Activity& activity = share.activity;
-    if (share.charge() || activity.grants != 0 || activity.waits != 0 ||
+    const JobOnDevice& on_device = ledger_.job_on(job.id, device);
+    const Activity& activity = on_device.activity;
+    if (on_device.charge() || activity.grants != 0 || activity.waits != 0 ||
         activity.failures != Activity{}.failures) {
       snapshot.devices.push_back(describe(job, device));
     }
@@ -82,14 +82,14 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
   return snapshot;
 }
 
-ShareSnapshot Reporter::describe(const Job& job, DeviceId device) {
-  const Share& share = ledger_.share(job.id, device);
-  ShareSnapshot snapshot{.uuid = uuid_of(device),
-                         .ceiling = ledger_.ceiling(job.id, device),
-                         .guarantee = share.guarantee,
-                         .claim = share.claim,
-                         .recent_peak_held = share.peak.get(),
-                         .activity = share.activity};
+JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
+  const JobOnDevice& on_device = ledger_.job_on(job.id, device);
+  JobOnDeviceSnapshot snapshot{.uuid = uuid_of(device),
+                               .ceiling = ledger_.ceiling(job.id, device),
+                               .guarantee = on_device.guarantee,
+                               .claim = on_device.claim,
+                               .recent_peak_held = on_device.peak.get(),
+                               .activity = on_device.activity};
   for (const ClientId id : ledger_.job(job.id).clients) {
     Client& client = roster_.client(id);
     if (!client.stakes.contains(device)) continue;
@@ -120,7 +120,7 @@ std::string Reporter::largest_holder(DeviceId device, JobId except) const {
   std::pair<Bytes, JobId> largest;
   for (const JobId holder : ledger_.device(device).holders) {
     if (holder != except)
-      largest = std::max(largest, {ledger_.share(holder, device).charge(), holder});
+      largest = std::max(largest, {ledger_.job_on(holder, device).charge(), holder});
   }
   if (!largest.first)
     return text("The pool's capacity there is {}.", ledger_.device(device).capacity);
@@ -159,7 +159,7 @@ std::pair<DeviceId, std::string> Reporter::obstacle(const Admission& admission) 
   DeviceId last{};
   for (const DeviceId device : device_ids(devices_.size())) {
     const Allowance& wanted = admission.terms.devices[number(device)];
-    const Bytes rise = wanted.guarantee - ledger_.share(admission.job, device).guarantee;
+    const Bytes rise = wanted.guarantee - ledger_.job_on(admission.job, device).guarantee;
     if (!rise) continue;
     if (const Bytes missing = ledger_.shortfall(admission.job, device, wanted.guarantee)) {
       return {device, text("the pool is short of {}", missing)};

@@ -25,7 +25,7 @@ class Reporter {
 
  private:
   JobSnapshot describe(const Job& job, TimePoint now);
-  ShareSnapshot describe(const Job& job, DeviceId device);
+  JobOnDeviceSnapshot describe(const Job& job, DeviceId device);
   std::string largest_holder(DeviceId device, JobId except) const;
   std::string name_of(JobId job) const;
   const std::string& uuid_of(DeviceId id) const { return devices_[number(id)]->info().uuid; }

@@ -274,8 +274,9 @@ class Chaos {
       Bytes by_ledger = device.held_bytes + device.named_bytes;
       for (const cli::JobStatus& job : pool.jobs) {
         if (!job.options.contains("commit") || job.options.at("commit") != "eager") continue;
-        for (const cli::ShareStatus& share : job.devices) {
-          if (share.uuid == device.uuid) by_ledger += share.guarantee_bytes - share.held_bytes;
+        for (const cli::JobOnDeviceStatus& on_device : job.devices) {
+          if (on_device.uuid == device.uuid)
+            by_ledger += on_device.guarantee_bytes - on_device.held_bytes;
         }
       }
       if (by_clients != device.held_bytes || by_ledger != in_driver(gpu) || device.outside_bytes) {

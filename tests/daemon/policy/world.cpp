@@ -274,7 +274,7 @@ void World::check_books() {
       const Bytes own = held(job, device);
       const Allowance allowance = terms_of(job.plan).devices[number(device)];
       all += own;
-      charged += std::max({own, allowance.guarantee, ledger.share(job.id, device).claim});
+      charged += std::max({own, allowance.guarantee, ledger.job_on(job.id, device).claim});
       ASSERT_LE(own.count(), allowance.limit.count());
       ASSERT_LE((by_user[job.plan.user] += std::max(own, allowance.guarantee)).count(),
                 allowance.user_limit.count());
