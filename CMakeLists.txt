@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(vrampool VERSION 0.1.0 LANGUAGES C CXX)
 
 option(VRAMPOOL_TESTS "Build the tests and the benchmarks" ON)
+option(VRAMPOOL_CHECKS "Check invariants after every event, and abort on a broken one" OFF)
 option(VRAMPOOL_WERROR "Treat compiler warnings as errors" OFF)
 option(VRAMPOOL_FUZZ "Link the targets of tests/fuzz with libFuzzer; needs clang" OFF)
 option(VRAMPOOL_DEB "Make man pages, and a .deb with the target package" OFF)

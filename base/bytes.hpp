@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/invariant.hpp"
+
 namespace vrampool {
 
 // A number of bytes.
@@ -17,8 +19,16 @@ class Bytes {
   constexpr auto operator<=>(const Bytes&) const = default;
 
   constexpr Bytes operator+(Bytes other) const { return Bytes{count_ + other.count_}; }
-  // Stops at zero: a limit lowered below use leaves no room, not 18 EB of it.
+  // Takes off a part of it. Where `other` may be the larger, say so with beyond().
   constexpr Bytes operator-(Bytes other) const {
+    if (other.count_ <= count_) [[likely]] {
+      return Bytes{count_ - other.count_};
+    }
+    broken_invariant("more bytes are taken off than there are", other.count_, count_);
+    return {};
+  }
+  // How far it exceeds `other`, if at all: a limit lowered below use leaves no room.
+  constexpr Bytes beyond(Bytes other) const {
     return Bytes{count_ > other.count_ ? count_ - other.count_ : 0};
   }
   constexpr Bytes operator*(uint64_t factor) const { return Bytes{count_ * factor}; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace vrampool {
 
@@ -22,6 +23,13 @@ enum class Stream : uintptr_t { legacy = 0 };
 template <class Id>
 constexpr uint64_t number(Id id) {
   return static_cast<uint64_t>(id);
+}
+
+// Every DeviceId below `count`.
+inline std::vector<DeviceId> device_ids(size_t count) {
+  std::vector<DeviceId> ids(count);
+  for (uint32_t index = 0; index < count; ++index) ids[index] = DeviceId{index};
+  return ids;
 }
 
 }  // namespace vrampool

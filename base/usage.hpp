@@ -28,7 +28,7 @@ struct Usage {
     Usage fitted{.held = ledger_held, .live = std::min(live, ledger_held)};
     fitted.rounding = std::min(rounding, ledger_held - fitted.live);
     const Bytes rest = ledger_held - fitted.live - fitted.rounding;
-    fitted.idle = rest - std::min(trapped(), rest);
+    fitted.idle = rest.beyond(held.beyond(live).beyond(rounding).beyond(idle));
     return fitted;
   }
 

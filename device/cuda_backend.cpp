@@ -114,7 +114,7 @@ class CudaBackend final : public Backend {
     if (!nvml_) return nvml_.error();
     // NVML's total includes what the driver sets aside, and CUDA's does not. They agree on free.
     TRY_VALUE(free, (*nvml_)->free_memory(infos_[device].uuid));
-    return std::optional{infos_[device].total - free};
+    return std::optional{infos_[device].total.beyond(free)};
   }
 
   Result<Mapping> map(int device, Address at, Bytes size, const UniqueFd& fd) override {

@@ -151,11 +151,4 @@ class Ledger {
   std::map<std::pair<uid_t, DeviceId>, UserAccount> users_;
 };
 
-// Every DeviceId below `count`.
-inline std::vector<DeviceId> device_ids(size_t count) {
-  std::vector<DeviceId> ids(count);
-  for (uint32_t index = 0; index < count; ++index) ids[index] = DeviceId{index};
-  return ids;
-}
-
 }  // namespace vrampool
