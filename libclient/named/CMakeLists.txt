@@ -1,0 +1,1 @@
+target_sources(vrampool PRIVATE attachment.cpp dlpack.cpp filling.cpp options.cpp view.cpp)
