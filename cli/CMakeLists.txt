@@ -33,6 +33,6 @@ add_executable(cli
   commands/why.cpp)
 set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
-  PRIVATE cli_pool npy trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
+  PRIVATE cli_pool link npy trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
 # These two run once a command, and take three times as long to compile with -O2.
 set_source_files_properties(formats/documents.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)

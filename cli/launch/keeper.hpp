@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands/commands.hpp"
+#include "ipc/job_options.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {
