@@ -22,8 +22,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = ["clang-tidy-16", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-# The flags are GCC's, and the compiler's own warnings are for the build to report.
-EXTRA_FLAGS = ["-w", "-ferror-limit=0"]
+# The flags are GCC's, and warnings are for the build to report, but for those on locks, which only
+# Clang has. .clang-tidy makes them findings. As errors, they would pass for a failure to compile.
+EXTRA_FLAGS = ["-Wno-everything", "-Wthread-safety", "-Wno-error", "-ferror-limit=0"]
 
 
 @dataclass(frozen=True)
