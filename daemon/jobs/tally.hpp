@@ -1,6 +1,7 @@
 // A job's steps and allocations. Its clients come and go, and these counts never fall.
 #pragma once
 
+#include <cstddef>
 #include <map>
 
 #include "base/ids.hpp"
