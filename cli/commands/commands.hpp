@@ -1,6 +1,7 @@
-// The commands of `vrampool`. main.cpp fills in their options, and each has a file of its name.
+// What main.cpp calls, with the options that it has parsed. Each command has a file of its name.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,19 +9,45 @@
 
 namespace vrampool::cli {
 
+// ---- Running a job
+
+struct RunOptions {
+  JobChoice job;
+  std::vector<std::string> command;
+  bool standalone = false;
+  std::string record;
+};
+// Gives the command's exit status. If a signal ended the command, it ends this process too.
+Result<int> run(const RunOptions& options);
+
+struct ReplayOptions {
+  JobChoice job;
+  std::string trace;
+  int device = 0;
+  int64_t repeat = 1;
+  Duration step_time{};
+  bool verify = false;
+  bool json = false;
+};
+Result<> replay(const ReplayOptions& options);
+
+// ---- Looking at the pool
+
 struct StatusOptions {
   bool json = false;
 };
 Result<> status(const StatusOptions& options);
-
-Result<> top();
-Result<> doctor();
 
 struct WhyOptions {
   std::string job;
   bool json = false;
 };
 Result<> why(const WhyOptions& options);
+
+Result<> top();
+Result<> doctor();
+
+// ---- Changing it
 
 struct SetOptions {
   JobChoice job;
@@ -34,16 +61,7 @@ struct TrimOptions {
 };
 Result<> trim_pool(const TrimOptions& options);
 
-struct ReplayOptions {
-  JobChoice job;
-  std::string trace;
-  int device = 0;
-  int64_t repeat = 1;
-  Duration step_time{};
-  bool verify = false;
-  bool json = false;
-};
-Result<> replay(const ReplayOptions& options);
+// ---- Named segments, all in segment.cpp
 
 struct SegmentOptions {
   std::string name;
@@ -57,14 +75,5 @@ Result<> list_segments(const SegmentOptions& options);
 Result<> put_segment(const SegmentOptions& options);
 Result<> get_segment(const SegmentOptions& options);
 Result<> remove_segment(const SegmentOptions& options);
-
-struct RunOptions {
-  JobChoice job;
-  std::vector<std::string> command;
-  bool standalone = false;
-  std::string record;
-};
-// Gives the command's exit status. If a signal ended the command, it ends this process too.
-Result<int> run(const RunOptions& options);
 
 }  // namespace vrampool::cli
