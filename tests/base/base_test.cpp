@@ -52,7 +52,7 @@ TEST(Size, SurvivesBeingPrintedAndRead) {
     EXPECT_EQ(*parse_size(std::to_string(size.count())), size);
     const auto shown = parse_size(to_text(size));
     ASSERT_TRUE(shown) << to_text(size);
-    EXPECT_LE(std::max(*shown - size, size - *shown), size / 19) << to_text(size);
+    EXPECT_LE(std::max(*shown, size) - std::min(*shown, size), size / 19) << to_text(size);
   }
 }
 
@@ -66,7 +66,18 @@ TEST(Size, ThatIsBareAndTooSmallToBeMeantIsShownWithUnits) {
   }
 }
 
-TEST(Size, NeverGoesBelowZero) { EXPECT_EQ(1_GiB - 2_GiB, 0_B); }
+TEST(Size, IsNothingBeyondALargerOne) {
+  EXPECT_EQ((3_GiB).beyond(2_GiB), 1_GiB);
+  EXPECT_EQ((1_GiB).beyond(2_GiB), 0_B);
+}
+
+TEST(Size, NeverGoesBelowZero) {
+  if (checks_invariants) {
+    EXPECT_DEATH((void)(1_GiB - 2_GiB), "internal fault: more bytes are taken off");
+  } else {
+    EXPECT_EQ(1_GiB - 2_GiB, 0_B);
+  }
+}
 
 TEST(Amount, IsASizeOrAShare) {
   EXPECT_EQ(parse_amount("25 %")->of(8_GiB), 2_GiB);

@@ -84,7 +84,7 @@ void measure(const char* name, Script& script) {
   Watched<Allocator> watched{allocator};
   play(watched);
   std::cout << text("  {:<16}{:>12.3f}{:>12.3f}{:>14}\n", name, cold, warm,
-                    Bytes{before} - Bytes{watched.least_free});
+                    Bytes{before}.beyond(Bytes{watched.least_free}));
 }
 
 void compare(const std::filesystem::path& path, bool has_pools) {
