@@ -4,33 +4,39 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET ncursesw)
 
 # The parts that tests and benchmarks use too.
+add_library(documents STATIC formats/documents.cpp)
+target_link_libraries(documents PUBLIC base PRIVATE nlohmann_json::nlohmann_json)
 add_library(npy STATIC formats/npy.cpp formats/npy_data.cpp)
 target_link_libraries(npy PUBLIC base)
 add_library(trace STATIC formats/trace.cpp)
 target_link_libraries(trace PUBLIC base)
+add_library(cli_pool STATIC commands/pool.cpp)
+target_link_libraries(cli_pool PUBLIC documents ipc)
 add_library(verifier STATIC commands/verifier.cpp)
 target_link_libraries(verifier PUBLIC device)
-add_library(cli_pool STATIC formats/documents.cpp commands/pool.cpp)
-target_link_libraries(cli_pool PUBLIC ipc PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(cli
-  commands/caveats.cpp
-  launch/child.cpp
-  commands/doctor.cpp
-  launch/keeper.cpp
   main.cpp
-  formats/output_file.cpp
-  launch/private_daemon.cpp
-  terminal/progress.cpp
+
+  commands/caveats.cpp
+  commands/doctor.cpp
   commands/replay.cpp
   commands/run.cpp
   commands/segment.cpp
   commands/set.cpp
   commands/status.cpp
-  terminal/terminal.cpp
   commands/top.cpp
   commands/trim.cpp
-  commands/why.cpp)
+  commands/why.cpp
+
+  launch/child.cpp
+  launch/keeper.cpp
+  launch/private_daemon.cpp
+
+  formats/output_file.cpp
+
+  terminal/progress.cpp
+  terminal/terminal.cpp)
 set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
   PRIVATE cli_pool link npy trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)

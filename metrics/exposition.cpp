@@ -59,13 +59,10 @@ class Scope {
     }
   }
 
-  // One series for each of `values`, under a label called `name`: 1 for the current one, else 0.
-  template <class Enum, size_t Count>
-  void one_of(const char* name, const std::array<const char*, Count>& values, Enum current,
-              const char* help) const {
-    for (size_t i = 0; i < Count; ++i) {
-      with(name, values[i]).gauge(name, i == static_cast<size_t>(current), help);
-    }
+  // One series for each value of the enum, under a label called `name`: 1 for the current, else 0.
+  template <class Enum, const auto& Names>
+  void one_of(const char* name, const OpenEnum<Enum, Names>& current, const char* help) const {
+    for (const char* value : Names) with(name, value).gauge(name, current.name == value, help);
   }
 
  private:
@@ -115,7 +112,7 @@ void add_activity(const Scope& scope, const Activity& activity) {
   }
 }
 
-// What a device and a job's share of one have in common.
+// What a device and a job on one have in common.
 template <class Account>
 void add_account(const Scope& scope, const Account& account) {
   add_usage(scope, account.usage);
@@ -127,7 +124,7 @@ void add_account(const Scope& scope, const Account& account) {
 
 void add_device(const Scope& scope, const DeviceSnapshot& device) {
   scope.with("model", device.name).gauge("info", 1, "Always 1. The labels describe the device.");
-  scope.one_of("health", health_names, device.health, "1 for the device's present health.");
+  scope.one_of("health", device.health, "1 for the device's present health.");
   scope.gauge("total_bytes", device.total, "The device's memory.");
   scope.gauge("outside_bytes", device.outside, "Bytes in use, but not through the pool.");
   scope.gauge("capacity_bytes", device.capacity, "The pool: held + named + reserved + free.");
@@ -156,7 +153,7 @@ void add_job_on_device(const Scope& scope, const JobOnDeviceSnapshot& on_device)
 }
 
 void add_job(const Scope& scope, const JobSnapshot& job) {
-  scope.one_of("state", job_state_names, job.state, "1 for the job's present state.");
+  scope.one_of("state", job.state, "1 for the job's present state.");
   scope.gauge("priority", job.priority, "The job's priority. Higher is served first.");
   scope.gauge("blocked_seconds", job.blocked_for, "How long the job has been in its present wait.");
   scope.gauge("inactive_seconds", job.inactive_for,
@@ -170,11 +167,7 @@ void add_job(const Scope& scope, const JobSnapshot& job) {
     add_job_on_device(scope.with("UUID", on_device.uuid), on_device);
 }
 
-Bytes held_by(const JobSnapshot* job) {
-  Bytes held;
-  for (const JobOnDeviceSnapshot& on_device : job->devices) held += on_device.usage.held;
-  return held;
-}
+Bytes held_by(const JobSnapshot* job) { return job->usage().held; }
 
 // Returns how many jobs got no series of their own.
 size_t add_jobs(const Scope& scope, const std::vector<JobSnapshot>& jobs) {

@@ -1,4 +1,5 @@
 // The pool at one moment, as plain data. `vrampool status` and /metrics both come from it.
+// schema.hpp lists what the status shows, and the command reads that back into these structs.
 #pragma once
 
 #include <sys/types.h>
@@ -10,6 +11,7 @@
 
 #include "base/time.hpp"
 #include "base/usage.hpp"
+#include "metrics/open_enum.hpp"
 
 namespace vrampool {
 
@@ -63,7 +65,7 @@ struct DeviceSnapshot {
   Bytes free;
   Bytes recent_peak_held;
   FreeRangeSizes free_ranges;
-  Health health = Health::ok;
+  OpenEnum<Health, health_names> health = Health::ok;
   std::string trouble;  // why it is not healthy
   uint64_t waiting_requests = 0;
   Activity activity;
@@ -104,7 +106,7 @@ struct JobSnapshot {
   uid_t uid = 0;
   std::map<std::string, std::string> options;  // as they were given
   int priority = 0;
-  JobState state = JobState::running;
+  OpenEnum<JobState, job_state_names> state = JobState::running;
   std::string blocker;  // a sentence on what it waits for
   Duration blocked_for{};
   Duration inactive_for{};  // since it last allocated a block or ended a step
@@ -112,6 +114,12 @@ struct JobSnapshot {
   uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
   std::vector<ClientSnapshot> clients;
   std::vector<JobOnDeviceSnapshot> devices;  // those that it has used, or has a guarantee on
+
+  Usage usage() const {
+    Usage total;
+    for (const JobOnDeviceSnapshot& on_device : devices) total += on_device.usage;
+    return total;
+  }
 };
 
 // `filling`: not published yet. `removed`: its name is free, and its readers still map it.
@@ -125,7 +133,7 @@ struct SegmentSnapshot {
   uid_t uid = 0;
   gid_t gid = 0;
   mode_t mode = 0;
-  SegmentState state = SegmentState::filling;
+  OpenEnum<SegmentState, segment_state_names> state = SegmentState::filling;
   std::string placement;  // single, striped or replicated. Empty until it is known.
   std::string dtype;
   std::vector<uint64_t> shape;

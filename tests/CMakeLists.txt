@@ -14,7 +14,10 @@ function(vrampool_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder sim/selftest support base ipc daemon libclient cli integration segments ops failure
-               chaos fuzz gpu drivers bench python)
+# The unit tests have the folders of the code that they test. The suites run the whole product.
+set(units base ipc metrics daemon libclient cli)
+set(suites integration segments ops failure chaos fuzz gpu drivers bench python)
+
+foreach(folder sim/selftest support ${units} ${suites})
   add_subdirectory(${folder})
 endforeach()

@@ -11,7 +11,7 @@
 namespace vrampool::cli {
 namespace {
 
-std::string describe(const MigGpu& gpu, const std::optional<PoolStatus>& pool) {
+std::string describe(const MigGpu& gpu, const std::optional<Snapshot>& pool) {
   if (gpu.instances.empty()) {
     return text(
         "{} is in MIG mode with no instance here, so CUDA cannot use it. Make one with "
@@ -26,7 +26,7 @@ std::string describe(const MigGpu& gpu, const std::optional<PoolStatus>& pool) {
   bool all_pooled = true;
   for (const std::string& instance : gpu.instances) {
     const bool pooled =
-        std::ranges::count(pool->devices, as_gpu_uuid(instance), &DeviceStatus::uuid) != 0;
+        std::ranges::count(pool->devices, as_gpu_uuid(instance), &DeviceSnapshot::uuid) != 0;
     finding += text("\n{} is {}in the pool.", instance, pooled ? "" : "not ");
     all_pooled &= pooled;
   }
@@ -36,7 +36,7 @@ std::string describe(const MigGpu& gpu, const std::optional<PoolStatus>& pool) {
          "one in all. On any other, use `vrampool run --standalone`.";
 }
 
-void add_mig(std::vector<Caveat>& caveats, const std::optional<PoolStatus>& pool) {
+void add_mig(std::vector<Caveat>& caveats, const std::optional<Snapshot>& pool) {
   // With no NVML there is no driver either, and that has a line of its own.
   const auto nvml = Nvml::open();
   if (!nvml) return;
@@ -47,7 +47,7 @@ void add_mig(std::vector<Caveat>& caveats, const std::optional<PoolStatus>& pool
 
 }  // namespace
 
-std::vector<Caveat> find_caveats(const std::optional<PoolStatus>& pool) {
+std::vector<Caveat> find_caveats(const std::optional<Snapshot>& pool) {
   std::vector<Caveat> caveats;
   add_mig(caveats, pool);
   if (on_wsl()) {

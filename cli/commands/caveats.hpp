@@ -1,7 +1,7 @@
 // What `vrampool doctor` notes of the machine and the settings that a job would run under.
 #pragma once
 
-#include "cli/formats/documents.hpp"
+#include "metrics/snapshot.hpp"
 
 namespace vrampool::cli {
 
@@ -10,6 +10,6 @@ struct Caveat {
   std::string finding;
 };
 
-std::vector<Caveat> find_caveats(const std::optional<PoolStatus>& pool);
+std::vector<Caveat> find_caveats(const std::optional<Snapshot>& pool);
 
 }  // namespace vrampool::cli

@@ -41,7 +41,7 @@ class Report {
   int failures_ = 0;
 };
 
-std::optional<PoolStatus> check_daemon(Report& report) {
+std::optional<Snapshot> check_daemon(Report& report) {
   const std::string path = socket_path_from_environment();
   if (const auto socket = Socket::connect(path); !socket) {
     report.add(Verdict::failed, "socket", socket.error().message);
@@ -56,8 +56,8 @@ std::optional<PoolStatus> check_daemon(Report& report) {
   }
   report.add(Verdict::ok, "daemon",
              text("vrampoold {} on the {} backend.", pool->version, pool->backend));
-  for (const DeviceStatus& device : pool->devices) {
-    if (device.health == "ok") continue;
+  for (const DeviceSnapshot& device : pool->devices) {
+    if (device.health == Health::ok) continue;
     report.add(Verdict::failed, "daemon",
                text("{} is {}: {}\nSee `nvidia-smi`, and the Xid lines of `dmesg`.", device.uuid,
                     device.health, device.trouble));
@@ -82,7 +82,7 @@ void check_peers(Report& report, Backend& driver) {
                   unlinked));
 }
 
-void check_gpus(Report& report, const std::optional<PoolStatus>& pool) {
+void check_gpus(Report& report, const std::optional<Snapshot>& pool) {
   if (pool && pool->backend == to_text(BackendKind::host)) {
     return report.add(Verdict::note, "driver",
                       "Not checked: the pool is of host memory. For GPUs, start the daemon with "
@@ -96,7 +96,7 @@ void check_gpus(Report& report, const std::optional<PoolStatus>& pool) {
   Backend& driver = **opened;
   report.add(Verdict::ok, "driver", text("GPUs that it shows here: {}.", driver.devices().size()));
   for (const DeviceInfo& gpu : driver.devices()) {
-    if (pool && std::ranges::count(pool->devices, gpu.uuid, &DeviceStatus::uuid) == 0) {
+    if (pool && std::ranges::count(pool->devices, gpu.uuid, &DeviceSnapshot::uuid) == 0) {
       report.add(Verdict::note, "driver",
                  text("{} is not in the pool. Add it to `devices` in the daemon's config, or hide "
                       "it with CUDA_VISIBLE_DEVICES.",
@@ -190,7 +190,7 @@ print(f"The adapter loads into PyTorch {torch.__version__} of {sys.executable}."
 
 Result<> doctor() {
   Report report;
-  const std::optional<PoolStatus> pool = check_daemon(report);
+  const std::optional<Snapshot> pool = check_daemon(report);
   check_gpus(report, pool);
   for (const auto& [topic, finding] : find_caveats(pool)) report.add(Verdict::note, topic, finding);
   check_limits(report);

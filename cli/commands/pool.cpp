@@ -47,7 +47,7 @@ Result<std::string> fetch_json(const Message& request, const std::string& path) 
   return json;
 }
 
-Result<PoolStatus> fetch_status() {
+Result<Snapshot> fetch_status() {
   TRY_VALUE(json, fetch_json(wire::GetStatusT{}));
   return parse_status(json);
 }

@@ -12,6 +12,6 @@ Result<Message> ask_daemon(const Message& request,
 // For a request whose reply is a file of JSON. The text ends with a newline.
 Result<std::string> fetch_json(const Message& request,
                                const std::string& path = socket_path_from_environment());
-Result<PoolStatus> fetch_status();
+Result<Snapshot> fetch_status();
 
 }  // namespace vrampool::cli

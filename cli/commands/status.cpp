@@ -19,16 +19,16 @@ constexpr Duration long_inactive = 10min;
 std::string unless_zero(Bytes size) { return size ? to_text(size) : ""; }
 std::string unless_zero(int64_t count) { return count != 0 ? std::to_string(count) : ""; }
 
-std::string usage_bar(const DeviceStatus& device) {
+std::string usage_bar(const DeviceSnapshot& device) {
   const auto fraction = [&](Bytes part) {
     return static_cast<double>(part.count()) /
-           static_cast<double>(std::max(device.capacity_bytes, 1_B).count());
+           static_cast<double>(std::max(device.capacity, 1_B).count());
   };
-  return bar(20, fraction(device.live_bytes + device.named_bytes),
-             fraction(device.held_bytes - device.live_bytes));
+  return bar(20, fraction(device.usage.live + device.named),
+             fraction(device.usage.held - device.usage.live));
 }
 
-std::string device_table(const PoolStatus& pool) {
+std::string device_table(const Snapshot& pool) {
   Table table{{{"DEVICE"},
                {"NAME"},
                {"# LIVE  = HELD"},
@@ -40,29 +40,29 @@ std::string device_table(const PoolStatus& pool) {
                {"RESERVED", right},
                {"FREE", right},
                {"OUTSIDE", right}}};
-  for (const DeviceStatus& device : pool.devices) {
+  for (const DeviceSnapshot& device : pool.devices) {
     table.add_row({short_uuid(device.uuid), device.name, usage_bar(device),
-                   to_text(device.capacity_bytes), to_text(device.held_bytes),
-                   to_text(device.live_bytes), fragmentation(device),
-                   unless_zero(device.named_bytes), unless_zero(device.reserved_bytes),
-                   to_text(device.free_bytes), unless_zero(device.outside_bytes)});
+                   to_text(device.capacity), to_text(device.usage.held), to_text(device.usage.live),
+                   fragmentation(device.usage), unless_zero(device.named),
+                   unless_zero(device.reserved), to_text(device.free),
+                   unless_zero(device.outside)});
   }
   return table.render();
 }
 
-std::string option_of(const JobStatus& job, const std::string& key) {
+std::string option_of(const JobSnapshot& job, const std::string& key) {
   const auto option = job.options.find(key);
   return option == job.options.end() || lowercase(option->second) == "none" ? "" : option->second;
 }
 
 // The newest client's, since the first is often `vrampool run`.
-std::string pids(const JobStatus& job) {
+std::string pids(const JobSnapshot& job) {
   if (job.clients.empty()) return "";
   const size_t others = job.clients.size() - 1;
   return unless_zero(job.clients.back().pid) + (others > 0 ? text(" +{}", others) : "");
 }
 
-std::string job_table(const PoolStatus& pool) {
+std::string job_table(const Snapshot& pool) {
   Table table{{{"JOB"},
                {"USER"},
                {"PID"},
@@ -77,41 +77,39 @@ std::string job_table(const PoolStatus& pool) {
                {"PEAK", right},
                {"PRIORITY", right},
                {"STEPS", right}}};
-  for (const JobStatus& job : pool.jobs) {
-    for (const JobOnDeviceStatus& on_device :
-         job.devices.empty() ? std::vector{JobOnDeviceStatus{}} : job.devices) {
+  for (const JobSnapshot& job : pool.jobs) {
+    for (const JobOnDeviceSnapshot& on_device :
+         job.devices.empty() ? std::vector{JobOnDeviceSnapshot{}} : job.devices) {
       const std::string limit = option_of(job, "limit");
-      table.add_row(
-          {job.name, job.user, pids(job), pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
-           on_device.claim_bytes && job.state == "running" ? "in turn" : job.state,
-           to_text(on_device.held_bytes), to_text(on_device.live_bytes),
-           to_text(on_device.idle_bytes), fragmentation(on_device),
-           limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling_bytes),
-           unless_zero(on_device.guarantee_bytes), option_of(job, "peak"),
-           unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
+      table.add_row({job.name, job.user, pids(job),
+                     pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
+                     on_device.claim && job.state == JobState::running ? "in turn" : job.state.name,
+                     to_text(on_device.usage.held), to_text(on_device.usage.live),
+                     to_text(on_device.usage.idle), fragmentation(on_device.usage),
+                     limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling),
+                     unless_zero(on_device.guarantee), option_of(job, "peak"),
+                     unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
     }
   }
   return table.render();
 }
 
 // What an operator should look at.
-std::string remarks(const PoolStatus& pool) {
+std::string remarks(const Snapshot& pool) {
   std::string lines;
   const auto add = [&](const std::string& line) { lines += printable(line, 1000) + '\n'; };
-  for (const DeviceStatus& device : pool.devices) {
-    if (device.health == "ok") continue;
+  for (const DeviceSnapshot& device : pool.devices) {
+    if (device.health == Health::ok) continue;
     add(text("{} is {}: {}", device.uuid, device.health, device.trouble));
   }
-  for (const JobStatus& job : pool.jobs) {
-    const Duration inactive = duration_of(job.inactive_seconds);
+  for (const JobSnapshot& job : pool.jobs) {
+    const Bytes held = job.usage().held;
     if (!job.blocker.empty()) {
-      add(text("{}, {} for {}: {}", job.name, job.state, duration_of(job.blocked_seconds),
-               job.blocker));
-    } else if (job.held_bytes && inactive >= long_inactive) {
-      add(text("{} holds {}, and has allocated nothing for {}.", job.name, job.held_bytes,
-               inactive));
+      add(text("{}, {} for {}: {}", job.name, job.state, job.blocked_for, job.blocker));
+    } else if (held && job.inactive_for >= long_inactive) {
+      add(text("{} holds {}, and has allocated nothing for {}.", job.name, held, job.inactive_for));
     }
-    for (const ClientStatus& client : job.clients) {
+    for (const ClientSnapshot& client : job.clients) {
       if (client.ignores_reclaim) {
         add(text("{}: process {} does not give idle memory back. It may be stopped.", job.name,
                  client.pid));
@@ -124,19 +122,25 @@ std::string remarks(const PoolStatus& pool) {
   return lines.empty() ? lines : '\n' + lines;
 }
 
-}  // namespace
-
-Duration duration_of(double seconds) {
-  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>{seconds});
+std::string render_status(const Snapshot& pool) {
+  std::string heading =
+      text("vrampoold {}, {} backend, up {}", pool.version, pool.backend, pool.uptime);
+  if (!pool.metrics_address.empty()) heading += text(", http://{}/metrics", pool.metrics_address);
+  return text(
+      "{}\n\n{}\n{}{}{}", printable(heading), device_table(pool),
+      pool.jobs.empty() ? "No jobs. Start one with `vrampool run -- COMMAND`.\n" : job_table(pool),
+      pool.segments.empty() ? "" : '\n' + segment_table(pool), remarks(pool));
 }
 
-std::string fragmentation(const UsageStatus& usage) {
-  return text("{:.1f}%", usage.fragmentation_ratio * 100);
+}  // namespace
+
+std::string fragmentation(const Usage& usage) {
+  return text("{:.1f}%", usage.fragmentation() * 100);
 }
 
 std::string short_uuid(const std::string& uuid) { return uuid.substr(0, 12); }
 
-std::string segment_table(const PoolStatus& pool) {
+std::string segment_table(const Snapshot& pool) {
   if (pool.segments.empty()) return "";
   Table table{{{"SEGMENT"},
                {"USER"},
@@ -151,38 +155,27 @@ std::string segment_table(const PoolStatus& pool) {
                {"CLIENTS", right},
                {"WAITERS", right},
                {"KEEP", right}}};
-  for (const SegmentStatus& segment : pool.segments) {
+  for (const SegmentSnapshot& segment : pool.segments) {
     Bytes held;
-    for (const SegmentOnDeviceStatus& on_device : segment.devices) held += on_device.held_bytes;
-    const size_t count = segment.devices.size();
+    for (const auto& [uuid, on_device] : segment.held) held += on_device;
+    const size_t count = segment.held.size();
     const std::string devices = count > 1    ? text("{} on {}", segment.placement, count)
-                                : count == 1 ? short_uuid(segment.devices[0].uuid)
+                                : count == 1 ? short_uuid(segment.held.begin()->first)
                                              : "";
-    const bool known = segment.state == "published" || !segment.shape.empty();
-    table.add_row(
-        {segment.name, segment.user, segment.mode,
-         segment.filler_pid != 0 ? text("{} (pid {})", segment.state, segment.filler_pid)
-                                 : segment.state,
-         known ? text("{} {}", segment.dtype, shape_text(segment.shape)) : "",
-         pool.devices.size() > 1 ? devices : "", to_text(segment.size_bytes),
-         segment.max_size_bytes > segment.size_bytes ? to_text(segment.max_size_bytes) : "",
-         to_text(held), unless_zero(segment.pinned_bytes), std::to_string(segment.clients),
-         unless_zero(static_cast<int64_t>(segment.waiters)),
-         !segment.keep_seconds       ? "forever"
-         : *segment.keep_seconds > 0 ? to_text(duration_of(*segment.keep_seconds))
-                                     : ""});
+    const bool known = segment.state == SegmentState::published || !segment.shape.empty();
+    table.add_row({segment.name, segment.user, text("{:04o}", segment.mode),
+                   segment.filler_pid != 0 ? text("{} (pid {})", segment.state, segment.filler_pid)
+                                           : segment.state.name,
+                   known ? text("{} {}", segment.dtype, shape_text(segment.shape)) : "",
+                   pool.devices.size() > 1 ? devices : "", to_text(segment.size),
+                   segment.max_size > segment.size ? to_text(segment.max_size) : "", to_text(held),
+                   unless_zero(segment.pinned), std::to_string(segment.clients),
+                   unless_zero(static_cast<int64_t>(segment.waiters)),
+                   !segment.keep        ? "forever"
+                   : *segment.keep > 0s ? to_text(*segment.keep)
+                                        : ""});
   }
   return table.render();
-}
-
-std::string render_status(const PoolStatus& pool) {
-  std::string heading = text("vrampoold {}, {} backend, up {}", pool.version, pool.backend,
-                             duration_of(pool.uptime_seconds));
-  if (!pool.metrics_address.empty()) heading += text(", http://{}/metrics", pool.metrics_address);
-  return text(
-      "{}\n\n{}\n{}{}{}", printable(heading), device_table(pool),
-      pool.jobs.empty() ? "No jobs. Start one with `vrampool run -- COMMAND`.\n" : job_table(pool),
-      pool.segments.empty() ? "" : '\n' + segment_table(pool), remarks(pool));
 }
 
 Result<> status(const StatusOptions& options) {

@@ -119,92 +119,89 @@ int bar_width() {
 }
 
 // Leaves the line at the state's column.
-void draw_usage(Screen& screen, const std::string& name, const UsageStatus& usage, Bytes named,
+void draw_usage(Screen& screen, const std::string& name, const Usage& usage, Bytes named,
                 Bytes reserved, Bytes capacity, attr_t style) {
   screen.new_line();
   screen.cell(name, name_width(), style);
   screen.cell("", 1);
-  screen.bar({usage.live_bytes, usage.rounding_bytes + usage.trapped_bytes, usage.idle_bytes, named,
-              reserved},
-             capacity, bar_width());
-  screen.cell(to_text(usage.held_bytes + named), size_width, style, Align::right);
-  screen.cell(to_text(usage.live_bytes), live_width(), style, Align::right);
+  screen.bar({usage.live, usage.rounding + usage.trapped(), usage.idle, named, reserved}, capacity,
+             bar_width());
+  screen.cell(to_text(usage.held + named), size_width, style, Align::right);
+  screen.cell(to_text(usage.live), live_width(), style, Align::right);
   screen.cell(fragmentation(usage), ratio_width, style, Align::right);
   screen.cell("", 2);
 }
 
-void draw_job(Screen& screen, const JobStatus& job, const JobOnDeviceStatus& on_device,
+void draw_job(Screen& screen, const JobSnapshot& job, const JobOnDeviceSnapshot& on_device,
               Bytes capacity) {
   const Bytes reserved =
-      std::max(on_device.guarantee_bytes, on_device.claim_bytes) - on_device.held_bytes;
-  draw_usage(screen, text("  {}/{}", job.user, job.name), on_device, 0_B, reserved, capacity, 0);
-  if (job.state != "running") {
-    screen.rest(text("{} {}", job.state, duration_of(job.blocked_seconds)), colored(COLOR_YELLOW));
-  } else if (std::ranges::any_of(job.clients, &ClientStatus::ignores_reclaim)) {
+      std::max(on_device.guarantee, on_device.claim).beyond(on_device.usage.held);
+  draw_usage(screen, text("  {}/{}", job.user, job.name), on_device.usage, 0_B, reserved, capacity,
+             0);
+  if (job.state != JobState::running) {
+    screen.rest(text("{} {}", job.state, job.blocked_for), colored(COLOR_YELLOW));
+  } else if (std::ranges::any_of(job.clients, &ClientSnapshot::ignores_reclaim)) {
     screen.rest("ignores reclaim", colored(COLOR_RED));
-  } else if (on_device.claim_bytes) {
+  } else if (on_device.claim) {
     screen.rest("in turn", colored(COLOR_GREEN));
-  } else if (const Duration inactive = duration_of(job.inactive_seconds); inactive >= 1min) {
-    screen.rest(text("inactive {}", inactive));
+  } else if (job.inactive_for >= 1min) {
+    screen.rest(text("inactive {}", job.inactive_for));
   } else {
-    screen.rest(job.state);
+    screen.rest(job.state.name);
   }
 }
 
-void draw_segment(Screen& screen, const SegmentStatus& segment, Bytes held, Bytes capacity) {
+void draw_segment(Screen& screen, const SegmentSnapshot& segment, Bytes held, Bytes capacity) {
   screen.new_line();
   screen.cell(text("  {}/{}", segment.user, segment.name), name_width(), colored(COLOR_MAGENTA));
   screen.cell("", 1);
   screen.bar({0_B, 0_B, 0_B, held, 0_B}, capacity, bar_width());
   screen.cell(to_text(held), size_width, 0, Align::right);
   screen.cell("", live_width() + ratio_width + 2);
-  screen.rest(segment.state == "published" ? text("segment, {} open", segment.clients)
-                                           : "segment, " + segment.state);
+  screen.rest(segment.state == SegmentState::published ? text("segment, {} open", segment.clients)
+                                                       : "segment, " + segment.state.name);
 }
 
-void draw_device(Screen& screen, const DeviceStatus& device, const PoolStatus& pool) {
+void draw_device(Screen& screen, const DeviceSnapshot& device, const Snapshot& pool) {
   screen.new_line();
   screen.new_line();
-  screen.rest(text("{}  {}: {} free of {}{}", short_uuid(device.uuid), device.name,
-                   device.free_bytes, device.capacity_bytes,
-                   device.outside_bytes ? text(", {} outside the pool", device.outside_bytes) : ""),
-              A_BOLD | colored(COLOR_CYAN));
-  if (device.health != "ok") {
+  screen.rest(
+      text("{}  {}: {} free of {}{}", short_uuid(device.uuid), device.name, device.free,
+           device.capacity, device.outside ? text(", {} outside the pool", device.outside) : ""),
+      A_BOLD | colored(COLOR_CYAN));
+  if (device.health != Health::ok) {
     screen.new_line();
     screen.rest(text("  {}: {}", device.health, device.trouble), colored(COLOR_RED));
   }
-  draw_usage(screen, "  all", device, device.named_bytes, device.reserved_bytes,
-             device.capacity_bytes, A_BOLD);
+  draw_usage(screen, "  all", device.usage, device.named, device.reserved, device.capacity, A_BOLD);
   if (device.waiting_requests > 0) {
     screen.rest(text("{} waiting", device.waiting_requests), A_BOLD | colored(COLOR_YELLOW));
   }
-  for (const JobStatus& job : pool.jobs) {
-    const auto on_device = std::ranges::find(job.devices, device.uuid, &JobOnDeviceStatus::uuid);
-    if (on_device != job.devices.end()) draw_job(screen, job, *on_device, device.capacity_bytes);
+  for (const JobSnapshot& job : pool.jobs) {
+    const auto on_device = std::ranges::find(job.devices, device.uuid, &JobOnDeviceSnapshot::uuid);
+    if (on_device != job.devices.end()) draw_job(screen, job, *on_device, device.capacity);
   }
-  for (const SegmentStatus& segment : pool.segments) {
-    const auto on_device =
-        std::ranges::find(segment.devices, device.uuid, &SegmentOnDeviceStatus::uuid);
-    if (on_device == segment.devices.end()) continue;
-    draw_segment(screen, segment, on_device->held_bytes, device.capacity_bytes);
+  for (const SegmentSnapshot& segment : pool.segments) {
+    const auto held = segment.held.find(device.uuid);
+    if (held != segment.held.end()) draw_segment(screen, segment, held->second, device.capacity);
   }
 }
 
-void draw_pool(Screen& screen, PoolStatus pool) {
+void draw_pool(Screen& screen, Snapshot pool) {
   // By name, so that rows keep their places while their sizes swing with each step.
   std::ranges::sort(pool.jobs, {},
-                    [](const JobStatus& job) { return std::tie(job.user, job.name); });
+                    [](const JobSnapshot& job) { return std::tie(job.user, job.name); });
   screen.new_line();
-  screen.cell(text("vrampool, {} backend, up {}", pool.backend, duration_of(pool.uptime_seconds)),
+  screen.cell(text("vrampool, {} backend, up {}", pool.backend, pool.uptime),
               name_width() + 1 + bar_width(), A_BOLD);
   screen.cell("HELD", size_width, A_BOLD, Align::right);
   screen.cell("LIVE", live_width(), A_BOLD, Align::right);
   screen.cell("FRAG", ratio_width, A_BOLD, Align::right);
   screen.rest("  STATE", A_BOLD);
-  for (const DeviceStatus& device : pool.devices) draw_device(screen, device, pool);
+  for (const DeviceSnapshot& device : pool.devices) draw_device(screen, device, pool);
 
   bool headed = false;
-  for (const JobStatus& job : pool.jobs) {
+  for (const JobSnapshot& job : pool.jobs) {
     if (!job.devices.empty()) continue;
     if (!std::exchange(headed, true)) {
       screen.new_line();
@@ -216,7 +213,7 @@ void draw_pool(Screen& screen, PoolStatus pool) {
 }
 
 // Gives the number of lines, in view or not.
-int draw(const Result<PoolStatus>& pool, int scrolled) {
+int draw(const Result<Snapshot>& pool, int scrolled) {
   Screen screen{scrolled};
   if (pool) {
     draw_pool(screen, *pool);
@@ -271,7 +268,7 @@ Result<> top() {
     return error(Status::invalid_argument,
                  "`top` needs a terminal. Use `vrampool status`, or `vrampool status --json`.");
   }
-  Result<PoolStatus> pool = fetch_status();
+  Result<Snapshot> pool = fetch_status();
   if (!pool) return pool.error();
   if (newterm(nullptr, stdout, stdin) == nullptr) {
     const char* name = std::getenv("TERM");

@@ -6,14 +6,13 @@ namespace vrampool::cli {
 namespace {
 
 // Of the jobs that the options name.
-Result<UsageStatus> usage_of(const TrimOptions& options) {
+Result<Usage> usage_of(const TrimOptions& options) {
   TRY_VALUE(pool, fetch_status());
-  UsageStatus total;
-  for (const JobStatus& job : pool.jobs) {
+  Usage total;
+  for (const JobSnapshot& job : pool.jobs) {
     if (!options.job.empty() && job.name != options.job) continue;
     if (!options.user.empty() && job.user != options.user) continue;
-    total.held_bytes += job.held_bytes;
-    total.idle_bytes += job.idle_bytes;
+    total += job.usage();
   }
   return total;
 }
@@ -24,8 +23,8 @@ Result<> trim_pool(const TrimOptions& options) {
   TRY_VALUE(before, usage_of(options));
   TRY(ask_daemon(wire::TrimT{.job = options.job, .user = options.user}));
   TRY_VALUE(after, usage_of(options));
-  return print(text("Held: {} before, {} now{}.\n", before.held_bytes, after.held_bytes,
-                    after.idle_bytes ? text(", of which {} is idle", after.idle_bytes) : ""));
+  return print(text("Held: {} before, {} now{}.\n", before.held, after.held,
+                    after.idle ? text(", of which {} is idle", after.idle) : ""));
 }
 
 }  // namespace vrampool::cli

@@ -12,8 +12,7 @@ namespace {
 
 constexpr size_t most_shown = 10;
 
-std::string local_time(double unix_seconds) {
-  const auto time = static_cast<std::time_t>(unix_seconds);
+std::string local_time(std::time_t time) {
   std::tm parts{};
   localtime_r(&time, &parts);
   std::array<char, 64> shown{};

@@ -103,9 +103,8 @@ std::string segment_lines(const Snapshot& snapshot, const std::string& uuid) {
     if (listed++ == most_holders_listed) {
       return lines + text("\n  {} more segments", largest_first.size() - most_holders_listed);
     }
-    lines +=
-        text("\n  segment {} of {}: {}, {}, open in {} of the clients", quote(segment->name),
-             segment->user, held, segment_state_names[number(segment->state)], segment->clients);
+    lines += text("\n  segment {} of {}: {}, {}, open in {} of the clients", quote(segment->name),
+                  segment->user, held, segment->state, segment->clients);
   }
   return lines;
 }

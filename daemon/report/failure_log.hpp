@@ -1,28 +1,13 @@
 // The latest requests that failed, for `vrampool why`. It is bounded, and outlives the daemon.
 #pragma once
 
-#include <sys/types.h>
-
 #include <deque>
 #include <filesystem>
-#include <string>
 
 #include "base/result.hpp"
+#include "metrics/failure_record.hpp"
 
 namespace vrampool {
-
-struct FailureRecord {
-  int64_t time = 0;  // Unix seconds
-  std::string job;
-  std::string user;
-  uid_t uid = 0;
-  pid_t pid = 0;
-  std::string command;
-  std::string origin;
-  std::string uuid;
-  std::string cause;
-  std::string message;
-};
 
 // A job that fails in a loop pushes out only its own user's records.
 constexpr size_t max_failures = 256;

@@ -1,9 +1,10 @@
-// The JSON that the daemon writes. Released field names never change.
+// The JSON that the daemon writes. metrics/schema.hpp lists the fields.
 #pragma once
 
+#include <deque>
 #include <optional>
 
-#include "daemon/report/failure_log.hpp"
+#include "metrics/failure_record.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool {

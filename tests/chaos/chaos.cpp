@@ -266,20 +266,20 @@ class Chaos {
 
   // Empty if the clients, the ledger and the driver agree.
   std::string disagreement() {
-    const cli::PoolStatus pool = daemon_.status();
+    const Snapshot pool = daemon_.status();
     for (int gpu = 0; gpu < gpu_count; ++gpu) {
-      const cli::DeviceStatus& device = pool.devices.at(gpu);
+      const DeviceSnapshot& device = pool.devices.at(gpu);
       Bytes by_clients;
       for (const Seat& seat : board_.seats) by_clients += Bytes{seat.held_bytes.at(gpu)};
-      Bytes by_ledger = device.held_bytes + device.named_bytes;
-      for (const cli::JobStatus& job : pool.jobs) {
+      Bytes by_ledger = device.usage.held + device.named;
+      for (const JobSnapshot& job : pool.jobs) {
         if (!job.options.contains("commit") || job.options.at("commit") != "eager") continue;
-        for (const cli::JobOnDeviceStatus& on_device : job.devices) {
+        for (const JobOnDeviceSnapshot& on_device : job.devices) {
           if (on_device.uuid == device.uuid)
-            by_ledger += on_device.guarantee_bytes - on_device.held_bytes;
+            by_ledger += on_device.guarantee.beyond(on_device.usage.held);
         }
       }
-      if (by_clients != device.held_bytes || by_ledger != in_driver(gpu) || device.outside_bytes) {
+      if (by_clients != device.usage.held || by_ledger != in_driver(gpu) || device.outside) {
         return text("On GPU {} the clients hold {}, the ledger has {}, and the driver {}.", gpu,
                     by_clients, by_ledger, in_driver(gpu));
       }

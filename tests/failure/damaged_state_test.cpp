@@ -37,16 +37,16 @@ TEST_F(DamagedState, ADamagedLeaseIsNamedAndItsMemoryIsStillNotGrantedTwice) {
     overwrite(lease, damage(read_file(lease)));
     daemon.start();
     EXPECT_TRUE(mentions(daemon.process().err(), {lease, "damaged", "outside the pool"}));
-    EXPECT_EQ(daemon.device().outside_bytes, 48_MiB);
+    EXPECT_EQ(daemon.device().outside, 48_MiB);
     TestClient other{daemon, {{"wait", "0"}}};
     other.malloc(16_MiB);
     EXPECT_TRUE(answers(other.try_malloc(2_MiB), Status::out_of_memory));
 
     a.process().signal(SIGCONT);
     a.must("room 0");
-    EXPECT_EQ(daemon.job("a").held_bytes, 48_MiB);
-    EXPECT_EQ(daemon.job("a").devices.at(0).guarantee_bytes, 48_MiB);
-    ASSERT_EVENTUALLY(!daemon.device().outside_bytes);
+    EXPECT_EQ(daemon.job("a").usage().held, 48_MiB);
+    EXPECT_EQ(daemon.job("a").devices.at(0).guarantee, 48_MiB);
+    ASSERT_EVENTUALLY(!daemon.device().outside);
     other.quit();
     ASSERT_EVENTUALLY(daemon.status().jobs.size() == 1);
   }
@@ -68,7 +68,7 @@ TEST_F(DamagedState, NoChangedByteOfALeaseKeepsTheDaemonFromStartingOrTheClientF
     daemon.start();
     a.must("room 0");
     ASSERT_EVENTUALLY(daemon.status().jobs.size() == 1);
-    ASSERT_EQ(daemon.job("a").held_bytes, 16_MiB);
+    ASSERT_EQ(daemon.job("a").usage().held, 16_MiB);
     ASSERT_EQ(daemon.job("a").priority, 2);
   }
   daemon.start();
@@ -89,7 +89,7 @@ TEST_F(DamagedState, WithTheStateFolderGoneClientsBringTheirJobsAndTheirBytes) {
   a.process().freeze();
   daemon.kill();
   daemon.start();
-  EXPECT_EQ(daemon.job("a").held_bytes, 32_MiB);
+  EXPECT_EQ(daemon.job("a").usage().held, 32_MiB);
 }
 
 TEST_F(DamagedState, TheOtherFilesLoseOnlyWhatIsDamaged) {

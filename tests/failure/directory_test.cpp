@@ -57,7 +57,7 @@ TEST_P(Directory, ARestartInAnOutageChangesNobodysTerms) {
   daemon.restart();
   high.malloc(48_MiB);
   EXPECT_EQ(daemon.job("high").user, "favoured");
-  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee_bytes, 40_MiB);
+  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee, 40_MiB);
   TestClient low{daemon, as(capped)};
   EXPECT_TRUE(answers(low.try_malloc(10_MiB), Status::out_of_memory, {"8.0 MiB"}));
 }
@@ -69,10 +69,10 @@ TEST_P(Directory, AGuaranteeOutlastsARestartThatKnowsNoNames) {
   std::filesystem::remove(daemon.socket() + ".state/accounts");
   become(GetParam());
   daemon.start();
-  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee_bytes, 40_MiB);
+  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee, 40_MiB);
   become("up");
   ASSERT_EVENTUALLY(daemon.job("high").user == "favoured");
-  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee_bytes, 40_MiB);
+  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee, 40_MiB);
   high.malloc(48_MiB);
 }
 
@@ -102,9 +102,9 @@ TEST_F(Names, ThatAreInDoubtUndercountNoClientThatComesBackWithNoLease) {
   std::filesystem::rename(daemon.socket() + ".state", daemon.folder() / "lost");
   become("empty");
   daemon.start();
-  ASSERT_EVENTUALLY(daemon.job("high").held_bytes != 0_B);
-  EXPECT_EQ(daemon.job("high").held_bytes, 40_MiB);
-  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee_bytes, 40_MiB);
+  ASSERT_EVENTUALLY(daemon.job("high").usage().held != 0_B);
+  EXPECT_EQ(daemon.job("high").usage().held, 40_MiB);
+  EXPECT_EQ(daemon.job("high").devices.at(0).guarantee, 40_MiB);
 }
 
 TEST_F(Names, ThatAreFoundAdmitAGuaranteeThatWasQueuedUnderStricterCaps) {

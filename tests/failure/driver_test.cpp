@@ -66,7 +66,7 @@ TEST_F(Driver, EachFailureOfAGrantInTheDaemonIsRolledBack) {
     EXPECT_EQ(calls, 20);
   }
   ASSERT_EVENTUALLY(open_fds(daemon.process().pid()) <= fds);
-  EXPECT_EQ(daemon.device().health, "ok");
+  EXPECT_EQ(daemon.device().health.name, "ok");
 }
 
 TEST_F(Driver, APassingLackOfMemoryInTheDaemonIsRetried) {
@@ -108,7 +108,7 @@ TEST_F(Driver, AChunkThatTheDaemonCannotReleaseIsTakenOffTheCapacity) {
   release(allocate(8_MiB));
   daemon.machine().fail(Call::release, CUDA_ERROR_UNKNOWN, {.pid = daemon.process().pid()});
   client().trim(0);
-  ASSERT_EVENTUALLY(daemon.device().capacity_bytes == 62_MiB);
+  ASSERT_EVENTUALLY(daemon.device().capacity == 62_MiB);
   allocate(62_MiB);
   daemon.kill();
   daemon.start();
@@ -252,7 +252,7 @@ TEST_F(Driver, ABrokenContextFailsATrimOrAFullPoolAtOnce) {
 // ---- Slow and lost GPUs
 
 void expect_health(const Daemon& daemon, int gpu, const std::string& health, const Words& trouble) {
-  ASSERT_EVENTUALLY(daemon.device(gpu).health == health);
+  ASSERT_EVENTUALLY(daemon.device(gpu).health.name == health);
   const std::string uuid = daemon.device(gpu).uuid;
   EXPECT_TRUE(mentions(daemon.cli({"status"}).out, Words{uuid + " is " + health} + trouble));
   const std::string metrics = daemon.metrics();
@@ -276,7 +276,7 @@ TEST_F(Driver, AGpuThatHangsIsShownAndTheOthersAreServed) {
   expect_health(daemon, 1, "slow", {"driver call"});
   gate.release();
   EXPECT_TRUE(answers(stuck.receive(), Status::ok));
-  ASSERT_EVENTUALLY(daemon.device(1).health == "ok");
+  ASSERT_EVENTUALLY(daemon.device(1).health.name == "ok");
 }
 
 TEST_F(Driver, AGpuThatHangsDoesNotKeepANewDaemonFromServingTheOthers) {
@@ -323,7 +323,7 @@ TEST_F(Driver, ALostGpuIsShownAndTheOthersAreServed) {
       daemon.machine().fail_always(Call::nvml_memory, nvml_gpu_is_lost, {.gpu = 1});
   expect_health(daemon, 1, "lost", {});
   measuring.lift();
-  ASSERT_EVENTUALLY(daemon.device(1).health == "ok");
+  ASSERT_EVENTUALLY(daemon.device(1).health.name == "ok");
 
   sim::Injection creating =
       daemon.machine().fail_always(Call::create, CUDA_ERROR_ECC_UNCORRECTABLE, {.gpu = 1});
@@ -335,7 +335,7 @@ TEST_F(Driver, ALostGpuIsShownAndTheOthersAreServed) {
   EXPECT_EQ(daemon.failures().at(0).cause, "driver");
   creating.lift();
   client.malloc(8_MiB, 1);
-  EXPECT_EQ(daemon.device(1).health, "ok");
+  EXPECT_EQ(daemon.device(1).health.name, "ok");
   client.quit();
 }
 

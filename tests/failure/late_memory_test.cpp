@@ -58,7 +58,7 @@ TEST_F(LateMemory, ANamedSegmentIsTriedAgainWhileOthersAreServed) {
   expect_to_pass(bystander, asker);
   machine().set_outside_bytes(0, 0);
   EXPECT_TRUE(answers(asker.receive(), Status::ok));
-  EXPECT_EQ(daemon().device().named_bytes, 66_MiB);
+  EXPECT_EQ(daemon().device().named, 66_MiB);
 }
 
 TEST_F(LateMemory, AnEagerGuaranteeIsTriedAgainWhileOthersAreServed) {
@@ -92,8 +92,7 @@ TEST_F(LateMemory, NothingIsLeftOfARetryWhoseClientDiesOrGivesUp) {
   filler.process().kill();
   ASSERT_EVENTUALLY(impatient.process().signal(SIGINT), impatient.has_answer());
   EXPECT_TRUE(answers(impatient.receive(), Status::interrupted));
-  ASSERT_EVENTUALLY(daemon().device().free_bytes == 512_MiB &&
-                    daemon().device().waiting_requests == 0);
+  ASSERT_EVENTUALLY(daemon().device().free == 512_MiB && daemon().device().waiting_requests == 0);
   machine().set_outside_bytes(0, 0);
   bystander.malloc(512_MiB);
 }
@@ -117,11 +116,11 @@ TEST_F(LateMemory, WhatADeadClientsChildKeepsIsWaitedForAndHoldsUpNobody) {
   const pid_t child = std::stoi(parent.must("fork"));
   // Not kill(), which would close the child's input too.
   parent.process().signal(SIGKILL);
-  ASSERT_EVENTUALLY(daemon().device().outside_bytes == 400_MiB);
+  ASSERT_EVENTUALLY(daemon().device().outside == 400_MiB);
 
   TestClient asker{daemon(), {{"job", "asker"}}};
   asker.start_malloc(300_MiB);
-  ASSERT_EVENTUALLY(asker.has_answer() || daemon().job("asker").state == "waiting");
+  ASSERT_EVENTUALLY(asker.has_answer() || daemon().job("asker").state.name == "waiting");
   TestClient bystander{daemon()};
   expect_to_pass(bystander, asker);
   kill(child, SIGKILL);

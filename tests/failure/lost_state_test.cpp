@@ -70,11 +70,11 @@ TEST_F(LostState, ARunningDaemonWritesItAllAgain) {
   TestClient{daemon}.quit();
   ASSERT_EVENTUALLY(locked_leases_of(daemon) == 2 && daemon.status().jobs.size() == 2);
   a.must("room 0");
-  EXPECT_EQ(daemon.device().health, "ok");
+  EXPECT_EQ(daemon.device().health.name, "ok");
 
   daemon.restart();
-  EXPECT_EQ(daemon.job("a").held_bytes, 32_MiB);
-  EXPECT_EQ(daemon.device().reserved_bytes, 8_MiB);
+  EXPECT_EQ(daemon.job("a").usage().held, 32_MiB);
+  EXPECT_EQ(daemon.device().reserved, 8_MiB);
   EXPECT_EQ(daemon.failures().size(), 1);
   EXPECT_EQ(daemon.cli({"segment", "get", "kept", "-"}).out, "bytes");
   EXPECT_TRUE(exits(daemon.cli({"segment", "rm", "kept"}), 0));
@@ -130,7 +130,7 @@ TEST_F(LostState, AClientThatNoRecordSpeaksOfIsChargedAllThatItHolds) {
   append(resume.options) = {.key = "priority", .value = "1"};
   append(resume.known_options) = {.key = "priority", .value = "2"};
   ASSERT_TRUE(answers(client.ask(std::move(resume)), Status::ok));
-  EXPECT_EQ(daemon.job("old").held_bytes, 48_MiB);
+  EXPECT_EQ(daemon.job("old").usage().held, 48_MiB);
   EXPECT_EQ(daemon.job("old").priority, 2);
   newcomer.free(block);
   newcomer.quit();
@@ -144,14 +144,14 @@ TEST_F(LostState, HealthSaysSoWhileTheFolderCannotBeMade) {
   fs::remove_all(state_of(daemon));
   daemon.folder().write(state_of(daemon).filename(), "in the way");
   daemon.process().signal(SIGCONT);
-  ASSERT_EVENTUALLY(daemon.device().health == "degraded");
+  ASSERT_EVENTUALLY(daemon.device().health.name == "degraded");
   EXPECT_TRUE(mentions(daemon.device().trouble, {state_of(daemon)}));
   EXPECT_EQ(metric(daemon.metrics(), "vrampool_device_health", "\"ok\""), 0);
   EXPECT_TRUE(mentions(daemon.cli({"doctor"}).out, {state_of(daemon)}));
   a.malloc(8_MiB);
 
   fs::remove(state_of(daemon));
-  ASSERT_EVENTUALLY(daemon.device().health == "ok" && locked_leases_of(daemon) == 1);
+  ASSERT_EVENTUALLY(daemon.device().health.name == "ok" && locked_leases_of(daemon) == 1);
   a.quit();
 }
 
@@ -168,13 +168,13 @@ TEST_F(LostState, HealthSaysSoWhileTheFolderIsFull) {
   if (!mounted) GTEST_SKIP() << "It needs the right to mount a small file system";
   TestClient a{daemon};
   std::ofstream{state + "/filling"} << std::string((64_KiB).count(), 'x');
-  ASSERT_EVENTUALLY(daemon.device().health == "degraded");
+  ASSERT_EVENTUALLY(daemon.device().health.name == "degraded");
   EXPECT_TRUE(mentions(daemon.device().trouble, {state, "No space"}));
   EXPECT_TRUE(mentions(TestClient{daemon.environment()}.ask("connect").text, {"No space"}));
   a.malloc(8_MiB);
 
   fs::remove(state + "/filling");
-  ASSERT_EVENTUALLY(daemon.device().health == "ok");
+  ASSERT_EVENTUALLY(daemon.device().health.name == "ok");
   TestClient{daemon}.quit();
   a.quit();
 }

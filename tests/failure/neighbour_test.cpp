@@ -125,7 +125,7 @@ TEST_F(BadClient, NeverReadsAndIsDroppedButKeepsItsMemoryWhileItLives) {
     for (int sent = 0; deaf.socket.send(request, patience); ++sent) ASSERT_LT(sent, 100'000);
     EXPECT_TRUE(daemon().process().prints("does not read its socket"));
     expect_served();
-    EXPECT_EQ(daemon().job("deaf").held_bytes, 8_MiB);
+    EXPECT_EQ(daemon().job("deaf").usage().held, 8_MiB);
   }
 }
 
@@ -258,9 +258,10 @@ TEST_F(BadClient, ScribblesOnItsStatsPageAndChangesNothingOnTheLedger) {
   for (int round = 0; round < 40; ++round) {
     for (uint64_t& word : words) word = random() >> (random() % 64);
     ASSERT_GT(pwrite(client.stats.get(), words.data(), words.size() * sizeof(uint64_t), 0), 0);
-    const cli::JobStatus job = daemon().job("bad");
-    EXPECT_EQ(job.held_bytes, 40_MiB);
-    EXPECT_EQ(job.live_bytes + job.rounding_bytes + job.trapped_bytes + job.idle_bytes, 40_MiB);
+    const JobSnapshot job = daemon().job("bad");
+    EXPECT_EQ(job.usage().held, 40_MiB);
+    EXPECT_EQ(job.usage().live + job.usage().rounding + job.usage().trapped() + job.usage().idle,
+              40_MiB);
     EXPECT_EQ(metric(daemon().metrics(), "vrampool_device_held_bytes"), (48_MiB).count());
     expect_served(16_MiB);
   }
@@ -326,7 +327,7 @@ TEST_F(BadClient, FillsTheDaemonAsSeveralUsersAndRootCanStillLook) {
     connections.push_back(daemon().connect(54321 + count / max_clients_per_user));
   }
   EXPECT_THROW(daemon().connect(54320), std::runtime_error);
-  EXPECT_EQ(daemon().job("neighbour").held_bytes, 8_MiB);
+  EXPECT_EQ(daemon().job("neighbour").usage().held, 8_MiB);
   expect_served();
 }
 

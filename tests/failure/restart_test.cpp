@@ -52,8 +52,8 @@ TEST_P(RestartOn, AClientCarriesOnInWhatItHoldsAndDeclaresItToTheNextDaemon) {
 
     daemon.start();
     ASSERT_TRUE(comes_back(daemon, "a"));
-    EXPECT_EQ(daemon.job("a").held_bytes, 8_MiB);
-    EXPECT_EQ(daemon.job("a").live_bytes, 8_MiB);
+    EXPECT_EQ(daemon.job("a").usage().held, 8_MiB);
+    EXPECT_EQ(daemon.job("a").usage().live, 8_MiB);
   }
   a.malloc(56_MiB);
   a.quit();
@@ -67,7 +67,7 @@ TEST_P(RestartOn, NoByteOfAStoppedClientIsGrantedTwice) {
   stopped.process().freeze();
   for (int round = 0; round < 3; ++round) {
     crash(daemon);
-    EXPECT_EQ(daemon.job("stopped").held_bytes, 48_MiB);
+    EXPECT_EQ(daemon.job("stopped").usage().held, 48_MiB);
     EXPECT_FALSE(daemon.job("stopped").clients.at(0).connected);
     TestClient other{daemon, impatient()};
     other.malloc(16_MiB);
@@ -249,7 +249,7 @@ TEST_F(Restart, TheHolderKeepsItsTurnAndTheQueueFormsAgain) {
   a.step();
   a.process().freeze();
   crash(daemon);
-  EXPECT_EQ(daemon.job("a").devices.at(0).claim_bytes, 48_MiB);
+  EXPECT_EQ(daemon.job("a").devices.at(0).claim, 48_MiB);
   a.process().signal(SIGCONT);
   a.churn(40_MiB);
 
@@ -258,8 +258,8 @@ TEST_F(Restart, TheHolderKeepsItsTurnAndTheQueueFormsAgain) {
   crash(daemon);
   ASSERT_EVENTUALLY(a.step(), b.has_answer());
   EXPECT_TRUE(answers(b.receive(), Status::ok));
-  EXPECT_EQ(daemon.job("a").devices.at(0).claim_bytes, 0_B);
-  EXPECT_EQ(daemon.job("b").devices.at(0).claim_bytes, 48_MiB);
+  EXPECT_EQ(daemon.job("a").devices.at(0).claim, 0_B);
+  EXPECT_EQ(daemon.job("b").devices.at(0).claim, 48_MiB);
   a.quit();
 }
 
@@ -269,17 +269,17 @@ TEST_F(Restart, APeakIsLearnedAcrossRestartsAndThenKept) {
   a.churn(16_MiB);
   for (const uint64_t steps : {5, 10}) {
     ASSERT_TRUE(comes_back(daemon, "a"));
-    EXPECT_EQ(daemon.job("a").devices.at(0).claim_bytes, 64_MiB);
+    EXPECT_EQ(daemon.job("a").devices.at(0).claim, 64_MiB);
     // An answer shows that the client has seen this daemon, and so will send it its steps.
     a.must("room 0");
     for (int step = 0; step < 5; ++step) a.step();
     ASSERT_EVENTUALLY(daemon.job("a").steps == steps);
     crash(daemon);
   }
-  EXPECT_EQ(daemon.job("a").devices.at(0).claim_bytes, 24_MiB);
+  EXPECT_EQ(daemon.job("a").devices.at(0).claim, 24_MiB);
   a.churn(20_MiB);
   a.step();
-  ASSERT_EVENTUALLY(daemon.job("a").devices.at(0).claim_bytes == 30_MiB);
+  ASSERT_EVENTUALLY(daemon.job("a").devices.at(0).claim == 30_MiB);
 }
 
 TEST_F(Restart, JobsKeepTheirAgeWhateverOrderTheyComeBackIn) {
@@ -331,7 +331,7 @@ TEST_F(Restart, APoolThatHasGrownServesABlockLargerThanItWas) {
   a.churn(8_MiB);
   daemon.write_config("capacity = '64m'");
   daemon.process().signal(SIGHUP);
-  ASSERT_EVENTUALLY(daemon.device().capacity_bytes == 64_MiB);
+  ASSERT_EVENTUALLY(daemon.device().capacity == 64_MiB);
   a.churn(48_MiB);
 
   daemon.write_config("capacity = '256m'");
@@ -355,7 +355,7 @@ TEST_F(Restart, AGpuThatLeavesThePoolAndReturnsIsChargedAgain) {
   daemon.write_config("");
   crash(daemon);
   a.malloc(8_MiB, 1);
-  EXPECT_EQ(daemon.device(1).held_bytes, 24_MiB);
+  EXPECT_EQ(daemon.device(1).usage.held, 24_MiB);
   a.quit();
 }
 

@@ -53,8 +53,8 @@ class Users : public PoolTest {
   Daemon& daemon() const { return *daemon_; }
   View view(const UniqueFd& fd) const { return {*backend_, fd}; }
 
-  cli::JobStatus job_of(uid_t user) const {
-    for (const cli::JobStatus& job : daemon().status().jobs) {
+  JobSnapshot job_of(uid_t user) const {
+    for (const JobSnapshot& job : daemon().status().jobs) {
       if (job.uid == user) return job;
     }
     return {};
@@ -81,7 +81,7 @@ TEST_F(Users, TheSameNamesAndIdsReachNoneOfAnotherUsersChunksOrSegments) {
   other.open_segment();
   EXPECT_FALSE(view(other.grow(1).at(0)).has(secret));
 
-  EXPECT_EQ(job_of(owner).held_bytes, 2_MiB);
+  EXPECT_EQ(job_of(owner).usage().held, 2_MiB);
   EXPECT_TRUE(view(own.call(wire::FetchT{fetch}).fds.at(0)).has(secret));
   wire::GrowT more = own.growing(2);
   more.chunks.erase(more.chunks.begin());
@@ -100,8 +100,8 @@ TEST_F(Users, TheNameOfAnotherUsersLeaseGivesNothingOfTheirs) {
     const Message reply = other.call(std::move(resume));
     EXPECT_NE(value_of(reply.expect<wire::JoinedT>())->lease, own.lease_name);
 
-    const cli::JobStatus job = job_of(owner);
-    EXPECT_EQ(job.held_bytes, 8_MiB);
+    const JobSnapshot job = job_of(owner);
+    EXPECT_EQ(job.usage().held, 8_MiB);
     EXPECT_TRUE(job.options.empty());
     EXPECT_EQ(job.clients.at(0).connected, !restarted);
   }
@@ -117,9 +117,9 @@ TEST_F(Users, ClaimingToComeBackGetsNobodyPastTheirCaps) {
   append(resume.options) = {.key = "guarantee", .value = "16m"};
   append(resume.options) = {.key = "priority", .value = "9"};
   ASSERT_TRUE(answers(client.ask(std::move(resume)), Status::ok));
-  const cli::JobStatus job = job_of(stranger);
-  EXPECT_EQ(job.held_bytes, 8_MiB);
-  EXPECT_EQ(job.devices.at(0).guarantee_bytes, 4_MiB);
+  const JobSnapshot job = job_of(stranger);
+  EXPECT_EQ(job.usage().held, 8_MiB);
+  EXPECT_EQ(job.devices.at(0).guarantee, 4_MiB);
   EXPECT_EQ(job.priority, 1);
 }
 
@@ -158,7 +158,7 @@ TEST_F(Users, AChunkThatWasReturnedButKeptMappedIsNeverTheNextTenants) {
   for (const UniqueFd& fd : next.grow(8)) view(fd).fill(secret);
   EXPECT_FALSE(kept.has(secret));
   if (!real_driver()) {
-    ASSERT_EVENTUALLY(daemon().device().outside_bytes == 2_MiB);
+    ASSERT_EVENTUALLY(daemon().device().outside == 2_MiB);
   }
 }
 

@@ -59,15 +59,15 @@ TEST_F(Administration, KeepsAHeadroomBesideWhatOutsidersUse) {
   Daemon& daemon = start({.capacity = "",
                           .config = "headroom = '64m'\nwait = '0s'",
                           .machine = {.gpus = 1, .memory_per_gpu = 256 * sim::mib}});
-  EXPECT_EQ(daemon.device().capacity_bytes, 192_MiB);
+  EXPECT_EQ(daemon.device().capacity, 192_MiB);
   daemon.machine().set_outside_bytes(0, 100 * sim::mib);
-  ASSERT_EVENTUALLY(daemon.device().capacity_bytes == 92_MiB);
+  ASSERT_EVENTUALLY(daemon.device().capacity == 92_MiB);
 
   TestClient client{daemon};
   client.malloc(92_MiB);
   EXPECT_TRUE(answers(client.try_malloc(2_MiB), Status::out_of_memory, {"100.0 MiB"}));
   daemon.machine().set_outside_bytes(0, 0);
-  ASSERT_EVENTUALLY(daemon.device().capacity_bytes == 192_MiB);
+  ASSERT_EVENTUALLY(daemon.device().capacity == 192_MiB);
   client.malloc(100_MiB);
 }
 

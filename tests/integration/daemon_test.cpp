@@ -71,7 +71,7 @@ TEST_F(TheDaemon, FindsEveryGpuReservesItsWindowAndMakesNoContext) {
   for (int gpu = 0; gpu < 4; ++gpu) {
     client.malloc(8_MiB * (gpu + 1), gpu);
     EXPECT_EQ(daemon.device(gpu).uuid, daemon.machine().uuid(gpu));
-    EXPECT_EQ(daemon.device(gpu).held_bytes, 8_MiB * (gpu + 1));
+    EXPECT_EQ(daemon.device(gpu).usage.held, 8_MiB * (gpu + 1));
     EXPECT_EQ(Bytes{daemon.machine().bytes_in_use(gpu)}, 8_MiB * (gpu + 1));
   }
   const pid_t pid = daemon.process().pid();
@@ -88,18 +88,18 @@ TEST_F(TheDaemon, KnowsAGpuByItsUuidWhateverTheClientCallsIt) {
   TestClient client{daemon, {{"CUDA_VISIBLE_DEVICES", "3,1"}}};
   client.malloc(16_MiB, 0);
   client.malloc(24_MiB, 1);
-  EXPECT_EQ(daemon.device(3).held_bytes, 16_MiB);
-  EXPECT_EQ(daemon.device(1).held_bytes, 24_MiB);
+  EXPECT_EQ(daemon.device(3).usage.held, 16_MiB);
+  EXPECT_EQ(daemon.device(1).usage.held, 24_MiB);
 }
 
 TEST_F(TheDaemon, TakesFlagsOverItsConfigHoweverThatWasSaved) {
   const std::string config = "\xef\xbb\xbf# pool\r\n\r\ncapacity = '3 GiB'\r\nbackend = 'CUDA'\r";
   Daemon& daemon = start({.backend = BackendKind::host, .capacity = "2g", .config = config});
   EXPECT_EQ(daemon.status().backend, "host");
-  EXPECT_EQ(daemon.device().capacity_bytes, 2_GiB);
+  EXPECT_EQ(daemon.device().capacity, 2_GiB);
 
   const Daemon plain{{.backend = BackendKind::host, .capacity = "", .config = config}};
-  EXPECT_EQ(plain.device().capacity_bytes, 3_GiB);
+  EXPECT_EQ(plain.device().capacity, 3_GiB);
 }
 
 TEST_F(TheDaemon, TellsSystemdWhenItIsReadyAndWhenItStops) {
@@ -252,11 +252,11 @@ TEST_F(AForkedChild, KeepsItsDeadParentsGpuMemoryOutsideThePoolUntilItEnds) {
   const Bytes held = daemon.held();
   const pid_t child = std::stoi(parent.must("fork"));
   parent.process().kill();
-  ASSERT_EVENTUALLY(daemon.device().outside_bytes == held);
+  ASSERT_EVENTUALLY(daemon.device().outside == held);
   EXPECT_EQ(daemon.machine().bytes_in_use(), held.count());
 
   kill(child, SIGKILL);
-  ASSERT_EVENTUALLY(!daemon.device().outside_bytes);
+  ASSERT_EVENTUALLY(!daemon.device().outside);
   TestClient{daemon}.malloc(768_MiB);
 }
 

@@ -68,7 +68,7 @@ TEST_F(FieldFault, AJobGetsBackToItsGuaranteeHoweverItEmptiedItsCache) {
   for (const auto& empty_the_cache : ways) {
     job.churn(40_MiB);
     empty_the_cache();
-    ASSERT_EVENTUALLY(!daemon.job("job").held_bytes);
+    ASSERT_EVENTUALLY(!daemon.job("job").usage().held);
     TestClient neighbour{daemon, {{"priority", "1000"}}};
     while (neighbour.try_malloc(2_MiB).status == Status::ok) {
     }
@@ -129,7 +129,7 @@ TEST_F(FieldFault, ABoundLoweredBelowUseShowsNoHeadroomAndNoAbsurdFigure) {
   const auto check_lowered = [&](const std::function<void(bool)>& lower) {
     lower(true);
     ASSERT_EVENTUALLY(!has_room());
-    EXPECT_LE(daemon.device().free_bytes, 1_GiB);
+    EXPECT_LE(daemon.device().free, 1_GiB);
     std::istringstream lines{daemon.metrics()};
     for (std::string line; std::getline(lines, line);) {
       if (!line.starts_with("vrampool_")) continue;
@@ -227,7 +227,7 @@ TEST_F(FieldFault, UnprivilegedClientsThatAreAllPid1AreKeptApartByADaemonThatSee
   as_pid_1([&] { daemon->start(); });
   clients[0].process().kill();
   ASSERT_EVENTUALLY(daemon->status().jobs.size() == 1);
-  EXPECT_EQ(daemon->job("b").held_bytes, 64_MiB);
+  EXPECT_EQ(daemon->job("b").usage().held, 64_MiB);
   clients[1].malloc(64_MiB);
   clients[1].quit();
 }
@@ -267,7 +267,7 @@ TEST_F(FieldFault, WhileAKilledClientIsCleanedUpOthersAreAnswered) {
   ASSERT_TRUE(slow.wait_for_callers());
 
   TestClient newcomer{daemon, {{"job", "new"}, {"guarantee", "8m"}}};
-  EXPECT_EQ(daemon.job("new").state, "running");
+  EXPECT_EQ(daemon.job("new").state.name, "running");
   EXPECT_EQ(metric(daemon.metrics(), "vrampool_device_reserved_bytes"), (8_MiB * 4).count());
   newcomer.malloc(16_MiB, 1);
   newcomer.start_malloc(48_MiB, 0);

@@ -26,9 +26,8 @@ class Headroom : public PoolTest {
   Address fill(const Daemon& daemon, TestClient& client) const {
     client.churn(2_MiB);
     client.must("trim 0");
-    EXPECT_TRUE(
-        wait_until([&] { return !daemon.held() && daemon.device().outside_bytes >= context_; }));
-    return client.malloc(daemon.device().free_bytes);
+    EXPECT_TRUE(wait_until([&] { return !daemon.held() && daemon.device().outside >= context_; }));
+    return client.malloc(daemon.device().free);
   }
 
   static std::unique_ptr<Process> run_client(const Daemon& daemon, const Words& options) {
@@ -62,7 +61,7 @@ TEST_F(Headroom, IsRestoredFromIdleChunksWithNoRequest) {
 TEST_F(Headroom, AJobGetsBackThePeakThatWasTakenForIt) {
   Daemon& daemon = start_with(0_B, "headroom = '700m'\nwait = '0s'");
   TestClient client{daemon};
-  const Bytes peak = daemon.device().free_bytes;
+  const Bytes peak = daemon.device().free;
   client.churn(peak);
   daemon.machine().set_outside_bytes(0, 100 * sim::mib);
   ASSERT_EVENTUALLY(daemon.held() < peak);
@@ -91,11 +90,11 @@ TEST_F(Headroom, ANeighbourThatGrowsLeavesACommandItsContext) {
   Daemon& daemon = start_with(context);
   TestClient neighbour{daemon, {{"job", "neighbour"}}};
   neighbour.malloc(2_MiB);
-  const Bytes rest = daemon.device().free_bytes;
+  const Bytes rest = daemon.device().free;
   const auto run = run_client(daemon, {});
   ASSERT_TRUE(run->prints("ready"));
   neighbour.start_malloc(rest - 100_MiB);
-  ASSERT_EVENTUALLY(neighbour.has_answer() || daemon.job("neighbour").state == "waiting");
+  ASSERT_EVENTUALLY(neighbour.has_answer() || daemon.job("neighbour").state.name == "waiting");
   EXPECT_FALSE(neighbour.has_answer());
   EXPECT_TRUE(
       mentions(daemon.status_json(), {"is kept for the contexts of jobs that are starting"}));
@@ -106,7 +105,7 @@ TEST_F(Headroom, TheRoomOfACommandThatEndsGoesToTheNeighbour) {
   Daemon& daemon = start_with(context);
   TestClient neighbour{daemon, {{"job", "neighbour"}}};
   neighbour.malloc(2_MiB);
-  const Bytes rest = daemon.device().free_bytes;
+  const Bytes rest = daemon.device().free;
   const auto run = run_client(daemon, {});
   ASSERT_TRUE(run->prints("ready"));
   neighbour.start_malloc(rest);
@@ -124,7 +123,7 @@ TEST_F(Headroom, ACommandWaitsForLiveMemoryAndIsNeverRefused) {
 
   const auto run = run_client(daemon, {"--job", "late"});
   ASSERT_TRUE(run->prints("Queued: Waiting for room for a CUDA context of about 560.0 MiB"));
-  EXPECT_EQ(daemon.job("late").state, "admitting");
+  EXPECT_EQ(daemon.job("late").state.name, "admitting");
   neighbour.free(block);
   ASSERT_TRUE(run->prints("ready"));
   expect_a_context(*run);
@@ -175,7 +174,7 @@ TEST_F(Headroom, AGuaranteeThatDoomsARequestStartsAllTheSame) {
   slow.process().freeze();
   TestClient doomed{daemon, {{"job", "doomed"}, {"wait", "0s"}}};
   doomed.start_malloc(90_MiB);
-  ASSERT_EVENTUALLY(doomed.has_answer() || daemon.job("doomed").state == "waiting");
+  ASSERT_EVENTUALLY(doomed.has_answer() || daemon.job("doomed").state.name == "waiting");
   TestClient{daemon, {{"guarantee", "18m"}}}.malloc(2_MiB);
   EXPECT_TRUE(answers(doomed.receive(), Status::out_of_memory));
 }

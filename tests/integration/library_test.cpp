@@ -143,8 +143,8 @@ TEST_F(TheLibrary, HasStatsThatAddUpAndAgreeWithTheDaemon) {
   EXPECT_EQ(Bytes{stats.peak_live_bytes}, 10_MiB + 100_B);
   EXPECT_EQ(stats.live_blocks, 1);
   EXPECT_EQ(stats.allocations, 2);
-  EXPECT_EQ(daemon.job("self").live_bytes, 100_B);
-  EXPECT_EQ(daemon.job("self").idle_bytes, 10_MiB);
+  EXPECT_EQ(daemon.job("self").usage().live, 100_B);
+  EXPECT_EQ(daemon.job("self").usage().idle, 10_MiB);
 
   client().trim(0);
   check(vrampool_reset_peaks(raw(), 0));
@@ -225,7 +225,7 @@ TEST_F(TheLibrary, LeavesAForkedChildItsOwnCopyAndNothingElse) {
   EXPECT_EQ(status, 0);
   EXPECT_EQ(block[0], 'p');
   allocate(4_MiB);
-  EXPECT_EQ(daemon.job("self").live_bytes, 8_MiB);
+  EXPECT_EQ(daemon.job("self").usage().live, 8_MiB);
 }
 
 TEST_F(TheLibrary, GivesHostMemoryThatNoEarlierTenantWrote) {
@@ -243,7 +243,7 @@ TEST_F(TheCppHeader, KeepsTheConnectionUntilTheLastBlockGoes) {
   {
     const Block block = client().allocate(0, 4 << 20);
     leave();
-    EXPECT_EQ(daemon.job("self").live_bytes, 4_MiB);
+    EXPECT_EQ(daemon.job("self").usage().live, 4_MiB);
   }
   ASSERT_EVENTUALLY(daemon.status().jobs.empty());
 }

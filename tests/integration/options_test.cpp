@@ -39,7 +39,7 @@ TEST_F(Options, HoldForAProcessThatStartsAfterItsLauncherHasEnded) {
   ASSERT_EVENTUALLY(daemon().status().jobs.empty());
   late.must("connect");
   EXPECT_TRUE(answers(late.try_malloc(10_MiB), Status::out_of_memory, {"limit"}));
-  EXPECT_EQ(daemon().device().reserved_bytes, 4_MiB);
+  EXPECT_EQ(daemon().device().reserved, 4_MiB);
   EXPECT_EQ(late.process().err(), "");
 }
 
@@ -103,7 +103,7 @@ TEST_F(Options, OfARunningJobAreNotChangedByASecondRun) {
   }
   EXPECT_TRUE(exits(second({"--guarantee", "32 MiB", "--limit", "none"}), 0));
   EXPECT_TRUE(exits(second({}), 0));
-  EXPECT_EQ(daemon().device().reserved_bytes, 32_MiB);
+  EXPECT_EQ(daemon().device().reserved, 32_MiB);
   EXPECT_EQ(daemon().job("train").options.size(), 1);
 }
 
@@ -112,7 +112,7 @@ TEST_F(Options, OfARunningJobAreNotChangedByAProcessThatJoinsWhichIsTold) {
   ASSERT_TRUE(launcher->prints("ready"));
   TestClient other{daemon(), {{"job", "a"}, {"guarantee", "2m"}, {"limit", "4m"}}};
   EXPECT_TRUE(mentions(other.process().err(), {"guarantee 32m, not 2m", "limit, not 4m"}));
-  EXPECT_EQ(daemon().device().reserved_bytes, 32_MiB);
+  EXPECT_EQ(daemon().device().reserved, 32_MiB);
   other.malloc(40_MiB);
 }
 
@@ -123,7 +123,7 @@ TEST_F(Options, OfAJobThatIsStillQueuedHoldToo) {
   EXPECT_TRUE(exits(run({"--job", "a", "--guarantee", "2m"}, "true")->wait(), 125, {"32m"}));
   holder.quit();
   ASSERT_TRUE(first->prints("ready"));
-  EXPECT_EQ(daemon().device().reserved_bytes, 32_MiB);
+  EXPECT_EQ(daemon().device().reserved, 32_MiB);
 }
 
 TEST_F(Options, OfAJobThatIsStillQueuedCanBeSet) {
@@ -133,7 +133,7 @@ TEST_F(Options, OfAJobThatIsStillQueuedCanBeSet) {
   EXPECT_TRUE(exits(daemon().cli({"set", "b", "--limit", "8m"}), 1, {"above the job's limit"}));
   EXPECT_TRUE(exits(daemon().cli({"set", "b", "--guarantee", "8m"}), 0));
   ASSERT_TRUE(queued->prints("VRAMPOOL_OUTER_GUARANTEE=8m"));
-  EXPECT_EQ(daemon().device().reserved_bytes, 48_MiB);
+  EXPECT_EQ(daemon().device().reserved, 48_MiB);
 }
 
 TEST_F(Options, ThatTheFlagsLeftOpenAreTheCommandsToGiveUntilItAllocates) {

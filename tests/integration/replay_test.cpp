@@ -178,7 +178,7 @@ TEST_F(Replay, IsAJobNamedAfterItsTraceWithABarAndEndsOnCtrlC) {
   const auto replay =
       daemon.start_cli({"replay", trace, "--step-time", "1h", "--limit", "64m"},
                        {"VRAMPOOL_LIMIT=1m", "VRAMPOOL_PRIORITY=-3"}, Process::Input::terminal);
-  ASSERT_EVENTUALLY(daemon.job("bert-1").live_bytes == 12_MiB);
+  ASSERT_EVENTUALLY(daemon.job("bert-1").usage().live == 12_MiB);
   EXPECT_EQ(daemon.job("bert-1").priority, -3);
   EXPECT_TRUE(replay->prints("###############...............]  50%"));
   replay->send("\x03");

@@ -122,14 +122,14 @@ TEST_F(Running, QueuesForItsGuaranteeBeforeTheCommandStartsAndSaysWhy) {
       daemon.start_cli(Words{"run", "--job", "a", "--guarantee", "32m", "--wait", "0"} + idler);
   ASSERT_TRUE(run->prints("Queued"));
   EXPECT_TRUE(mentions(run->err(), {"32.0 MiB", "holder"}));
-  EXPECT_EQ(daemon.job("a").state, "admitting");
+  EXPECT_EQ(daemon.job("a").state.name, "admitting");
   EXPECT_EQ(run->out(), "");
 
   holder.free(block);
   ready_pid(*run);
-  EXPECT_EQ(daemon.device().reserved_bytes, 32_MiB);
+  EXPECT_EQ(daemon.device().reserved, 32_MiB);
   EXPECT_TRUE(exits(run->wait(), 0));
-  ASSERT_EVENTUALLY(!daemon.device().reserved_bytes);
+  ASSERT_EVENTUALLY(!daemon.device().reserved);
 }
 
 TEST_F(Running, GuaranteesOnlyTheGpusThatTheCommandSees) {
@@ -139,7 +139,7 @@ TEST_F(Running, GuaranteesOnlyTheGpusThatTheCommandSees) {
       daemon.start_cli(Words{"run", "--guarantee", "50%"} + idler, {"CUDA_VISIBLE_DEVICES=1,2"});
   ready_pid(*run);
   for (size_t gpu = 0; gpu < 4; ++gpu) {
-    EXPECT_EQ(daemon.device(gpu).reserved_bytes, gpu == 1 || gpu == 2 ? 512_MiB : 0_B);
+    EXPECT_EQ(daemon.device(gpu).reserved, gpu == 1 || gpu == 2 ? 512_MiB : 0_B);
   }
   EXPECT_FALSE(daemon.machine().made_context(run->pid()));
 }
@@ -208,7 +208,7 @@ TEST_F(Running, KeepsItsJobAndItsPlaceAcrossARestart) {
   daemon.start();
   ASSERT_EVENTUALLY(daemon.job("a").clients.at(0).connected);
   ASSERT_TRUE(daemon.job_becomes("b", "admitting"));
-  EXPECT_EQ(daemon.device().reserved_bytes, 40_MiB);
+  EXPECT_EQ(daemon.device().reserved, 40_MiB);
   EXPECT_TRUE(exits(first->wait(), 0));
   ready_pid(*second);
 }

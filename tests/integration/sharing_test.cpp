@@ -17,8 +17,8 @@ TEST_F(Reclaim, TakesIdleChunksFromASleepingNeighbourEvenForAJobThatDoesNotWait)
   TestClient asker{daemon, {{"wait", "0"}}};
   asker.malloc(56_MiB);
 
-  EXPECT_EQ(daemon.job("sleeper").held_bytes, 8_MiB);
-  EXPECT_EQ(daemon.job("sleeper").devices.at(0).reclaimed_bytes, 56_MiB);
+  EXPECT_EQ(daemon.job("sleeper").usage().held, 8_MiB);
+  EXPECT_EQ(daemon.job("sleeper").devices.at(0).activity.reclaimed, 56_MiB);
   sleeper.quit();
   asker.quit();
 }
@@ -28,7 +28,7 @@ TEST_F(Reclaim, LeavesNeighboursAloneWhileThereIsFreeCapacity) {
   TestClient neighbour{daemon, {{"job", "neighbour"}}};
   neighbour.churn(32_MiB);
   TestClient{daemon}.malloc(32_MiB);
-  EXPECT_EQ(daemon.job("neighbour").held_bytes, 32_MiB);
+  EXPECT_EQ(daemon.job("neighbour").usage().held, 32_MiB);
 }
 
 TEST_F(Reclaim, TakesFromTheLowestPriorityFirst) {
@@ -41,9 +41,9 @@ TEST_F(Reclaim, TakesFromTheLowestPriorityFirst) {
   high.process().freeze();
   TestClient asker{daemon, {{"wait", "0"}}};
   asker.malloc(16_MiB);
-  EXPECT_EQ(daemon.job("high").held_bytes, 40_MiB);
+  EXPECT_EQ(daemon.job("high").usage().held, 40_MiB);
   EXPECT_FALSE(daemon.job("high").clients.at(0).ignores_reclaim);
-  EXPECT_LE(daemon.job("low").held_bytes, 8_MiB);
+  EXPECT_LE(daemon.job("low").usage().held, 8_MiB);
 }
 
 TEST_F(Reclaim, NamesAStoppedNeighbourWhoKeepsItsBytesUntilItGoesOn) {
@@ -55,7 +55,7 @@ TEST_F(Reclaim, NamesAStoppedNeighbourWhoKeepsItsBytesUntilItGoesOn) {
   asker.start_malloc(48_MiB);
 
   ASSERT_EVENTUALLY(daemon.job("stopped").clients.at(0).ignores_reclaim);
-  EXPECT_EQ(daemon.job("stopped").held_bytes, 48_MiB);
+  EXPECT_EQ(daemon.job("stopped").usage().held, 48_MiB);
   EXPECT_TRUE(mentions(daemon.cli({"status"}).out, {"does not give idle memory back"}));
   stopped.process().signal(SIGCONT);
   EXPECT_TRUE(answers(asker.receive(), Status::ok));
@@ -102,7 +102,7 @@ TEST_F(Limits, BindAJobAcrossItsProcessesAndNeverWait) {
 
   first.free(block);
   second.malloc(24_MiB);
-  EXPECT_EQ(daemon.job("a").held_bytes, 32_MiB);
+  EXPECT_EQ(daemon.job("a").usage().held, 32_MiB);
 }
 
 TEST_F(Limits, ApplyToEachGpuByItself) {
@@ -139,8 +139,8 @@ using Guarantees = PoolTest;
 TEST_F(Guarantees, AreKeptFromOthersAndLazyOnesCreateNothing) {
   Daemon& daemon = start(small);
   TestClient promised{daemon, {{"guarantee", "40m"}, {"wait", "0"}}};
-  EXPECT_EQ(daemon.device().reserved_bytes, 40_MiB);
-  EXPECT_EQ(daemon.device().free_bytes, 24_MiB);
+  EXPECT_EQ(daemon.device().reserved, 40_MiB);
+  EXPECT_EQ(daemon.device().free, 24_MiB);
   if (!real_driver()) {
     EXPECT_EQ(daemon.machine().calls(sim::Call::create), 0);
   }
@@ -158,7 +158,7 @@ TEST_F(Guarantees, AreMadeRoomForOutOfIdleChunks) {
   TestClient idle{daemon, {{"job", "idle"}}};
   idle.churn(64_MiB);
   const TestClient promised{daemon, {{"guarantee", "48m"}}};
-  EXPECT_LE(daemon.job("idle").held_bytes, 16_MiB);
+  EXPECT_LE(daemon.job("idle").usage().held, 16_MiB);
 }
 
 TEST_F(Guarantees, ThatCannotBeMetInTimeFailTheConnectOrTheSet) {
@@ -170,9 +170,9 @@ TEST_F(Guarantees, ThatCannotBeMetInTimeFailTheConnectOrTheSet) {
 
   const TestClient plain{daemon, {{"job", "plain"}, {"wait", "0"}}};
   EXPECT_TRUE(exits(daemon.cli({"set", "plain", "--guarantee", "32m"}), 1, {"32.0 MiB"}));
-  EXPECT_EQ(daemon.device().reserved_bytes, 0_B);
+  EXPECT_EQ(daemon.device().reserved, 0_B);
   EXPECT_TRUE(exits(daemon.cli({"set", "plain", "--guarantee", "16m"}), 0));
-  EXPECT_EQ(daemon.device().reserved_bytes, 16_MiB);
+  EXPECT_EQ(daemon.device().reserved, 16_MiB);
 }
 
 const DaemonOptions one_small_gpu{.capacity = "",
@@ -187,7 +187,7 @@ TEST_F(Guarantees, EagerOnesAreCreatedAtAdmissionAndHoldAgainstOutsiders) {
   EXPECT_EQ(in_driver(), 0_B);
   TestClient eager{daemon, {{"guarantee", "128m"}}};
   EXPECT_EQ(in_driver(), 128_MiB);
-  EXPECT_EQ(daemon.device().free_bytes, 96_MiB);
+  EXPECT_EQ(daemon.device().free, 96_MiB);
 
   daemon.machine().set_outside_bytes(0, 128 * sim::mib);
   eager.churn(128_MiB);
@@ -282,7 +282,7 @@ TEST_F(OutOfMemory, SaysWhatWasAskedWhichRuleRefusedWhoHoldsWhatAndWhatWouldHelp
   NEEDS_SIMULATION("take memory outside the pool");
   Daemon& daemon = start(one_small_gpu);
   daemon.machine().set_outside_bytes(0, 56 * sim::mib);
-  ASSERT_EVENTUALLY(daemon.device().outside_bytes == 56_MiB);
+  ASSERT_EVENTUALLY(daemon.device().outside == 56_MiB);
   TestClient hog{daemon, {{"job", "hog"}}};
   hog.malloc(149_MiB);
   TestClient asker{daemon, {{"job", "asker"}, {"wait", "50ms"}}};
@@ -306,7 +306,7 @@ TEST_F(OutOfMemory, IsExplainedAfterwardsByWhyEvenAfterACrash) {
   daemon.kill();
   daemon.start();
 
-  const cli::FailureRecord record = daemon.failures().at(1);
+  const FailureRecord record = daemon.failures().at(1);
   EXPECT_EQ(record.message, message);
   const std::string shown = daemon.cli({"why", "bert"}).out;
   EXPECT_TRUE(mentions(shown, {"'bert' of " + record.user, "test_client", "Slurm job 4711",

@@ -48,7 +48,7 @@ TEST_F(Successor, AdmitsAClientThatWasQueuedForItsGuarantee) {
   ASSERT_TRUE(daemon.job_becomes("queued", "admitting"));
   holder.quit();
   EXPECT_TRUE(answers(queued.receive(), Status::ok));
-  EXPECT_EQ(daemon.job("queued").devices.at(0).guarantee_bytes, 32_MiB);
+  EXPECT_EQ(daemon.job("queued").devices.at(0).guarantee, 32_MiB);
   queued.quit();
 }
 

@@ -45,7 +45,7 @@ TEST_F(Turns, TheFirstGrowthQueuesPastTheJobsWaitUntilTheHolderEndsAStep) {
   a.malloc(8_MiB);
   a.churn(40_MiB);
   a.step();
-  EXPECT_EQ(daemon().job("a").devices.at(0).claim_bytes, 48_MiB);
+  EXPECT_EQ(daemon().job("a").devices.at(0).claim, 48_MiB);
   b.start_malloc(8_MiB);
   ASSERT_TRUE(daemon().job_becomes("b", "queued"));
   EXPECT_TRUE(mentions(daemon().job("b").blocker, {"'a'"}));
@@ -54,14 +54,14 @@ TEST_F(Turns, TheFirstGrowthQueuesPastTheJobsWaitUntilTheHolderEndsAStep) {
   train(a, [&] { return b.has_answer(); });
   EXPECT_TRUE(answers(b.receive(), Status::ok));
   b.malloc(40_MiB);
-  EXPECT_LE(daemon().job("a").held_bytes, 16_MiB);
+  EXPECT_LE(daemon().job("a").usage().held, 16_MiB);
   a.step();  // never blocks, though it has no turn
 
   a.start_malloc(40_MiB);
   ASSERT_TRUE(daemon().job_becomes("a", "queued"));
   b.process().kill();
   EXPECT_TRUE(answers(a.receive(), Status::ok));
-  EXPECT_EQ(daemon().job("a").devices.at(0).turns, 2);
+  EXPECT_EQ(daemon().job("a").devices.at(0).activity.turns, 2);
   a.quit();
 }
 
@@ -71,8 +71,8 @@ TEST_F(Turns, WithRoomForAllAllRun) {
   a.malloc(2_MiB);
   b.malloc(32_MiB);
   a.malloc(30_MiB);
-  EXPECT_EQ(daemon().job("a").devices.at(0).turns, 1);
-  EXPECT_EQ(daemon().job("b").devices.at(0).turns, 1);
+  EXPECT_EQ(daemon().job("a").devices.at(0).activity.turns, 1);
+  EXPECT_EQ(daemon().job("b").devices.at(0).activity.turns, 1);
 }
 
 TEST_F(Turns, AJobThatNeverMarksAStepLosesItsTurnAndKeepsItsLiveBytes) {
@@ -81,7 +81,7 @@ TEST_F(Turns, AJobThatNeverMarksAStepLosesItsTurnAndKeepsItsLiveBytes) {
   silent.malloc(8_MiB);
   silent.churn(40_MiB);
   next.malloc(48_MiB);
-  EXPECT_EQ(daemon().job("silent").devices.at(0).claim_bytes, 0_B);
+  EXPECT_EQ(daemon().job("silent").devices.at(0).claim, 0_B);
   silent.quit();
 }
 
@@ -121,9 +121,9 @@ TEST_F(Turns, AnAutoPeakClaimsAllForTenStepsAndThenHalfAgainItsHighest) {
   a.churn(16_MiB);
   for (int step = 0; step < 9; ++step) a.step();
   ASSERT_EVENTUALLY(daemon().job("a").steps == 9);
-  EXPECT_EQ(daemon().job("a").devices.at(0).claim_bytes, 64_MiB);
+  EXPECT_EQ(daemon().job("a").devices.at(0).claim, 64_MiB);
   a.step();
-  ASSERT_EVENTUALLY(daemon().job("a").devices.at(0).claim_bytes == 24_MiB);
+  ASSERT_EVENTUALLY(daemon().job("a").devices.at(0).claim == 24_MiB);
 }
 
 TEST_F(Turns, AreRefusedToAJobWithSeveralClientsOrGpus) {
@@ -145,8 +145,8 @@ TEST_F(Turns, WorkThroughRun) {
   const std::string trace = daemon().folder().write("trace", "a 0 4194304 0\ns\na 1 1 0\n");
   const auto run = daemon().start_cli({"run", "--job", "a", "--peak", "48m", "--",
                                        program("vrampool"), "replay", trace, "--step-time", "1h"});
-  ASSERT_EVENTUALLY(daemon().job("a").held_bytes == 4_MiB);
-  EXPECT_EQ(daemon().job("a").devices.at(0).claim_bytes, 48_MiB);
+  ASSERT_EVENTUALLY(daemon().job("a").usage().held == 4_MiB);
+  EXPECT_EQ(daemon().job("a").devices.at(0).claim, 48_MiB);
 }
 
 const std::string step = "a 1 20000000 0\na 2 20000000 0\nf 2\nf 1\ns\n";
@@ -169,7 +169,7 @@ TEST_F(Turns, MakeSurplusJobsQueueAndNotDie) {
 
   train(resident, [&] { return modest.has_answer(); });
   EXPECT_TRUE(answers(modest.receive(), Status::ok));
-  EXPECT_EQ(daemon().job("surplus").state, "queued");
+  EXPECT_EQ(daemon().job("surplus").state.name, "queued");
   resident.quit();
   modest.quit();
   EXPECT_TRUE(answers(surplus.receive(), Status::ok));

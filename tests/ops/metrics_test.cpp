@@ -182,7 +182,7 @@ TEST_F(LiveMetrics, AccountForEveryByteAndForgetWhatHasEnded) {
   TestClient spike{daemon, {{"job", "spike"}}};
   spike.churn(400_MiB);
   spike.must("trim 0");
-  ASSERT_EVENTUALLY(!daemon.job("spike").held_bytes);
+  ASSERT_EVENTUALLY(!daemon.job("spike").usage().held);
 
   const std::string metrics = daemon.metrics();
   const auto device = [&](const char* part) {
@@ -365,7 +365,7 @@ TEST(Metrics, NoPanelIsEmptyAtPrometheussDefaultScrapeInterval) {
 
 TEST_F(LiveMetrics, EveryQueryOfTheDashboardGivesDataOnARealPrometheus) {
   Daemon& daemon = start({.config = "wait = '200ms'", .machine = {.gpus = 2}});
-  const cli::PoolStatus pool = daemon.status();
+  const Snapshot pool = daemon.status();
   const Prometheus prometheus{pool.metrics_address};
   TestClient trainer{daemon, {{"job", "trainer"}}};
   TestClient neighbour{daemon, {{"job", "a \"neighbour\" \\ {1}"}}};

@@ -19,9 +19,9 @@ TEST_F(Mig, InstancesArePooledAndMeasuredAsGpus) {
   const std::string second = daemon.machine().uuid(1);
   TestClient client{daemon, {{"CUDA_VISIBLE_DEVICES", second}}};
   client.malloc(64_MiB);
-  EXPECT_EQ(daemon.device(1).held_bytes, 64_MiB);
+  EXPECT_EQ(daemon.device(1).usage.held, 64_MiB);
   daemon.machine().set_outside_bytes(1, sim::gib);
-  ASSERT_EVENTUALLY(daemon.device(1).outside_bytes >= 1_GiB);
+  ASSERT_EVENTUALLY(daemon.device(1).outside >= 1_GiB);
 
   const Outcome outcome = daemon.cli({"doctor"}, no_python);
   EXPECT_TRUE(exits(outcome, 0));

@@ -57,15 +57,15 @@ TEST_F(Lifetime, RemovalUnderReadersFreesTheNameAndKeepsTheBytesOnTheLedger) {
   TestClient other{daemon};
   make(reader, "table", 6_MiB, 1, "keep=forever");
   other.must("segment remove table");
-  EXPECT_EQ(daemon.segment("table").state, "removed");
-  EXPECT_EQ(daemon.device().named_bytes, 6_MiB);
+  EXPECT_EQ(daemon.segment("table").state.name, "removed");
+  EXPECT_EQ(daemon.device().named, 6_MiB);
 
   make(other, "table", 2_MiB, 2);
-  EXPECT_EQ(daemon.device().named_bytes, 8_MiB);
+  EXPECT_EQ(daemon.device().named, 8_MiB);
   EXPECT_EQ(checked_size(reader, "table", 1), 6_MiB);
   EXPECT_EQ(checked_size(other, "table", 2), 2_MiB);
   reader.must("segment close table");
-  ASSERT_EVENTUALLY(daemon.device().named_bytes == 2_MiB);
+  ASSERT_EVENTUALLY(daemon.device().named == 2_MiB);
 }
 
 TEST_F(Lifetime, ASegmentTakesIdleMemoryAndThenWaitsLikeAJob) {
@@ -87,7 +87,7 @@ TEST_F(Lifetime, AJobWhoseTurnClaimsTheWholePoolCanStillMakeASegment) {
   Daemon& daemon = start({.capacity = "32m", .config = "wait = '1h'"});
   TestClient trainer{daemon, {{"peak", "auto"}}};
   trainer.malloc(4_MiB);
-  ASSERT_EQ(daemon.device().free_bytes, 0_B);
+  ASSERT_EQ(daemon.device().free, 0_B);
   make(trainer, "table", 16_MiB, 1);
   trainer.malloc(8_MiB);
 }

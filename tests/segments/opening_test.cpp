@@ -42,7 +42,7 @@ TEST_F(Opening, OfEightThatAskTogetherOneFillsAndAllReadOneCopyAtOneAddress) {
     EXPECT_EQ(checked_size(rank, "table", 7), 5000001_B);
     EXPECT_EQ(rank.must("segment address table"), address);
   }
-  EXPECT_EQ(daemon.device().named_bytes, 6_MiB);
+  EXPECT_EQ(daemon.device().named, 6_MiB);
   EXPECT_EQ(daemon.segment("table").clients, 8);
 }
 
@@ -95,10 +95,10 @@ TEST_F(Opening, PublishingWaitsForTheFillersStream) {
 
   auto published = std::async(std::launch::async, [&] { table.publish(stream); });
   EXPECT_TRUE(wait_until([&] { return daemon.machine().calls(sim::Call::event_query) > 3; }));
-  EXPECT_EQ(daemon.segment("table").state, "filling");
+  EXPECT_EQ(daemon.segment("table").state.name, "filling");
   hold.release();
   published.get();
-  EXPECT_EQ(daemon.segment("table").state, "published");
+  EXPECT_EQ(daemon.segment("table").state.name, "published");
 }
 
 TEST_F(Opening, AKernelReadsWhatAnotherProcessPublishedAndAHostTailToo) {
@@ -171,7 +171,7 @@ TEST_F(Opening, AGrowthThatFailsChangesNothing) {
   EXPECT_EQ(daemon.segment("log").filler_pid, 0);
   log.grow(8192);
   log.publish();
-  EXPECT_EQ(daemon.segment("log").size_bytes, 8_MiB);
+  EXPECT_EQ(daemon.segment("log").size, 8_MiB);
 }
 
 TEST_F(Opening, AnotherDtypeOrShapeIsRefusedWithBoth) {

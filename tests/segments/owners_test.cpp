@@ -79,11 +79,11 @@ TEST_F(Owners, OneWhoWaitsForAnothersFillerGetsThatSegmentAfterARestart) {
   EXPECT_EQ(reader.receive().text, "ready");
   EXPECT_EQ(checked_size(reader, "table", 2), 2_KiB);
 
-  // The hold is the reader's like any other, and keeps the segment.
+  // The attachment is the reader's like any other, and keeps the segment.
   owner.quit();
   daemon_.restart();
   EXPECT_EQ(checked_size(reader, "table", 2), 2_KiB);
-  EXPECT_EQ(daemon_.status().segments.at(0).state, "published");
+  EXPECT_EQ(daemon_.status().segments.at(0).state.name, "published");
 }
 
 TEST_F(Owners, TheCommandsReachAnothersSegmentOnlyByItsOwner) {

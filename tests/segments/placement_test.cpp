@@ -29,7 +29,7 @@ class Placement : public PoolTest {
   static std::vector<uint64_t> named(const Daemon& daemon) {
     std::vector<uint64_t> sizes;
     for (const auto& device : daemon.status().devices) {
-      sizes.push_back(device.named_bytes.count() >> 20);
+      sizes.push_back(device.named.count() >> 20);
     }
     return sizes;
   }
@@ -117,7 +117,7 @@ TEST_F(Placement, TheTailOfATableTooLargeForTheGpusLiesInHostMemory) {
   TestClient owner{daemon};
   make(owner, "table", size, 3, text("devices=all host_after={}m", 4 * gpus));
   EXPECT_EQ(named(daemon), std::vector<uint64_t>(gpus, 4));
-  EXPECT_EQ(daemon.segment("table").pinned_bytes, 8_MiB);
+  EXPECT_EQ(daemon.segment("table").pinned, 8_MiB);
   expect_on_every_gpu(daemon, 3, size, /*sees_others=*/true);
 }
 
@@ -187,7 +187,7 @@ TEST_F(Placement, APublishThatFailsOnAReplicaCanBeRepeated) {
   owner.must("segment fill table 3000000 6");
   daemon.machine().fail(sim::Call::map, CUDA_ERROR_UNKNOWN, {.gpu = 2});
   EXPECT_TRUE(answers(owner.ask("segment publish table"), Status::driver));
-  EXPECT_EQ(daemon.segment("table").state, "filling");
+  EXPECT_EQ(daemon.segment("table").state.name, "filling");
   owner.must("segment publish table");
   expect_on_every_gpu(daemon, 6, 3000000_B, /*sees_others=*/false);
 }

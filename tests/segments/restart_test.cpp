@@ -11,20 +11,20 @@ void crash(Daemon& daemon) {
   daemon.start();
 }
 
-TEST_F(Restart, ASegmentThatNobodyHoldsSurvivesARestartAndACrash) {
+TEST_F(Restart, ASegmentWithNoAttachmentSurvivesARestartAndACrash) {
   Daemon& daemon = start({.capacity = "64m", .fd_store = true});
   TestClient maker{daemon};
   make(maker, "table", 21_MiB, 1,
        "devices=all placement=replicated host_after=16m keep=forever mode=640");
   const std::string address = maker.must("segment address table");
-  const cli::DeviceStatus before = daemon.device();
+  const DeviceSnapshot before = daemon.device();
   maker.quit();
 
   daemon.restart();
   crash(daemon);
-  EXPECT_EQ(daemon.device().named_bytes, before.named_bytes);
-  EXPECT_EQ(daemon.device().capacity_bytes, before.capacity_bytes);
-  EXPECT_EQ(daemon.segment("table").mode, "0640");
+  EXPECT_EQ(daemon.device().named, before.named);
+  EXPECT_EQ(daemon.device().capacity, before.capacity);
+  EXPECT_EQ(daemon.segment("table").mode, 0640);
   TestClient reader{daemon};
   EXPECT_EQ(reader.must("segment open table create=true"), "ready");
   EXPECT_EQ(checked_size(reader, "table", 1), 21_MiB);
@@ -99,9 +99,9 @@ TEST_F(Restart, ASegmentWithAChunkMissingIsLostAndItsReadersKeepWhatTheyMap) {
   daemon.fd_store().drop_last();
   daemon.start();
   EXPECT_TRUE(daemon.process().prints("Segment 'table' of"));
-  EXPECT_EQ(daemon.segment("whole").state, "published");
+  EXPECT_EQ(daemon.segment("whole").state.name, "published");
   EXPECT_EQ(daemon.fd_store().size(), 1);
-  EXPECT_EQ(daemon.device().named_bytes, 4_MiB);
+  EXPECT_EQ(daemon.device().named, 4_MiB);
 
   TestClient maker{daemon};
   make(maker, "table", 1_MiB, 3);

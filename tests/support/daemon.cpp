@@ -71,7 +71,7 @@ Words Daemon::finish() {
   const auto in_driver = [this] { return Bytes{machine_ ? machine_->bytes_in_use() : 0}; };
   const bool was_running = process_->running();
   const auto is_empty = [&] {
-    const cli::PoolStatus now = status();
+    const Snapshot now = status();
     return now.jobs.empty() && now.segments.empty() && !held() && !in_driver() &&
            (!fd_store_ || fd_store_->size() == 0);
   };
@@ -123,34 +123,38 @@ std::string Daemon::status_json() const {
   return value_of(cli::fetch_json(wire::GetStatusT{}, socket()));
 }
 
-cli::PoolStatus Daemon::status() const { return value_of(cli::parse_status(status_json())); }
+Snapshot Daemon::status() const { return value_of(cli::parse_status(status_json())); }
 
-cli::JobStatus Daemon::job(const std::string& name) const {
-  for (const cli::JobStatus& job : status().jobs) {
+JobSnapshot Daemon::job(const std::string& name) const {
+  for (const JobSnapshot& job : status().jobs) {
     if (job.name == name) return job;
   }
-  return {};
+  JobSnapshot none;
+  none.state.name.clear();
+  return none;
 }
 
-cli::SegmentStatus Daemon::segment(const std::string& name) const {
-  cli::SegmentStatus found;
-  for (const cli::SegmentStatus& each : status().segments) {
-    if (each.name == name && (found.name.empty() || each.state != "removed")) found = each;
+SegmentSnapshot Daemon::segment(const std::string& name) const {
+  SegmentSnapshot found;
+  found.state.name.clear();
+  for (const SegmentSnapshot& each : status().segments) {
+    if (each.name == name && (found.name.empty() || each.state != SegmentState::removed))
+      found = each;
   }
   return found;
 }
 
 Bytes Daemon::held() const {
   Bytes total;
-  for (const cli::DeviceStatus& device : status().devices) total += device.held_bytes;
+  for (const DeviceSnapshot& device : status().devices) total += device.usage.held;
   return total;
 }
 
 bool Daemon::job_becomes(const std::string& name, const std::string& state) const {
-  return wait_until([&] { return job(name).state == state; });
+  return wait_until([&] { return job(name).state.name == state; });
 }
 
-std::vector<cli::FailureRecord> Daemon::failures() const {
+std::vector<FailureRecord> Daemon::failures() const {
   return value_of(cli::parse_failures(value_of(cli::fetch_json(wire::GetFailuresT{}, socket()))));
 }
 

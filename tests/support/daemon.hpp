@@ -3,7 +3,7 @@
 //   Daemon daemon{{.capacity = "64m", .config = "wait = '0s'"}};
 //   TestClient a{daemon, {{"job", "a"}}};
 //   a.malloc(48_MiB);
-//   EXPECT_EQ(daemon.job("a").held_bytes, 48_MiB);
+//   EXPECT_EQ(daemon.job("a").usage().held, 48_MiB);
 #pragma once
 
 #include <memory>
@@ -75,15 +75,15 @@ class Daemon {
   // ---- What it says
 
   std::string status_json() const;
-  cli::PoolStatus status() const;
-  cli::DeviceStatus device(size_t index = 0) const { return status().devices.at(index); }
-  // Its name is empty if there is no such job.
-  cli::JobStatus job(const std::string& name) const;
-  // Its name is empty if there is none. One that is removed counts only if no other has the name.
-  cli::SegmentStatus segment(const std::string& name) const;
+  Snapshot status() const;
+  DeviceSnapshot device(size_t index = 0) const { return status().devices.at(index); }
+  // Its name and state are empty if there is no such job.
+  JobSnapshot job(const std::string& name) const;
+  // The same. One that is removed counts only if no other has the name.
+  SegmentSnapshot segment(const std::string& name) const;
   Bytes held() const;  // on all devices
   [[nodiscard]] bool job_becomes(const std::string& name, const std::string& state) const;
-  std::vector<cli::FailureRecord> failures() const;
+  std::vector<FailureRecord> failures() const;
   // The body of GET /metrics.
   std::string metrics() const;
 

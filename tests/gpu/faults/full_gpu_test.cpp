@@ -37,10 +37,10 @@ class FullGpu : public PoolTest {
   // All that the pool can hand out, once the daemon has seen every context.
   static Bytes room(const Daemon& daemon) {
     const auto measured = [&] {
-      return daemon.device().free_bytes <= free_on_gpu() - headroom / 2;
+      return daemon.device().free <= free_on_gpu().beyond(headroom / 2);
     };
     if (!wait_until(measured, soon)) throw std::runtime_error(daemon.status_json());
-    return (daemon.device().free_bytes - 64_MiB).round_down(2_MiB);
+    return daemon.device().free.beyond(64_MiB).round_down(2_MiB);
   }
 
   bool take_outside(Bytes size) {
@@ -105,9 +105,7 @@ TEST_F(FullGpu, TheDriversOutOfMemoryForOneRequestDoesNotDelayAnother) {
   leaver.malloc(vacated);
 
   leaver.process().kill();
-  const auto is_vacant = [&] {
-    return std::min(free_on_gpu(), daemon.device().free_bytes) >= vacated;
-  };
+  const auto is_vacant = [&] { return std::min(free_on_gpu(), daemon.device().free) >= vacated; };
   ASSERT_TRUE(wait_until(is_vacant, soon));
   const auto creates = [&] {
     return metric(daemon.metrics(), "vrampool_device_driver_call_duration_seconds_count", "create");
@@ -116,7 +114,7 @@ TEST_F(FullGpu, TheDriversOutOfMemoryForOneRequestDoesNotDelayAnother) {
 
   // The daemon gets the request before it can measure what the outsider has taken.
   daemon.process().freeze();
-  EXPECT_TRUE(take_outside((free_on_gpu() - 1_GiB).round_down(2_MiB)));
+  EXPECT_TRUE(take_outside(free_on_gpu().beyond(1_GiB).round_down(2_MiB)));
   large.start_malloc(2_GiB);
   std::this_thread::sleep_for(200ms);
   daemon.process().signal(SIGCONT);

@@ -1,0 +1,124 @@
+// The JSON of a status and of a failure. The daemon writes by these lists, and the command reads by
+// them. A released name never changes.
+#pragma once
+
+#include "metrics/failure_record.hpp"
+#include "metrics/json.hpp"
+#include "metrics/snapshot.hpp"
+
+namespace vrampool {
+
+template <class Field>
+void fields(Field field, Is<Usage> auto& usage) {
+  field("held_bytes", usage.held);
+  field("live_bytes", usage.live);
+  field("rounding_bytes", usage.rounding);
+  field("idle_bytes", usage.idle);
+  if constexpr (Field::writes) {
+    field("trapped_bytes", usage.trapped());
+    field("fragmentation_ratio", usage.fragmentation());
+  } else {
+    // The parts must add up, whatever another process has said.
+    usage = usage.fitted_to(usage.held);
+  }
+}
+
+void fields(auto field, Is<DeviceSnapshot> auto& device) {
+  field("uuid", device.uuid);
+  field("name", device.name);
+  field("total_bytes", device.total);
+  field("outside_bytes", device.outside);
+  field("capacity_bytes", device.capacity);
+  fields(field, device.usage);
+  field("named_bytes", device.named);
+  field("reserved_bytes", device.reserved);
+  field("free_bytes", device.free);
+  field("health", device.health);
+  field("trouble", device.trouble);
+  field("waiting_requests", device.waiting_requests);
+}
+
+void fields(auto field, Is<JobOnDeviceSnapshot> auto& on_device) {
+  field("uuid", on_device.uuid);
+  fields(field, on_device.usage);
+  field("ceiling_bytes", on_device.ceiling);
+  field("guarantee_bytes", on_device.guarantee);
+  field("claim_bytes", on_device.claim);
+  field("reclaimed_bytes", on_device.activity.reclaimed);
+  field("waits", on_device.activity.waits);
+  field("turns", on_device.activity.turns);
+}
+
+void fields(auto field, Is<ClientSnapshot> auto& client) {
+  field("pid", client.pid);
+  field("command", client.command);
+  field("origin", client.origin);
+  field("connected", client.connected);
+  field("ignores_reclaim", client.ignores_reclaim);
+}
+
+template <class Field>
+void fields(Field field, Is<JobSnapshot> auto& job) {
+  field("name", job.name);
+  field("user", job.user);
+  field("uid", job.uid);
+  field("options", job.options);
+  field("priority", job.priority);
+  field("state", job.state);
+  field("blocker", job.blocker);
+  field("blocked_seconds", job.blocked_for);
+  field("inactive_seconds", job.inactive_for);
+  field("steps", job.steps);
+  field("clients", job.clients);
+  field("devices", job.devices);
+  if constexpr (Field::writes) {
+    const Usage usage = job.usage();
+    fields(field, usage);
+  }
+}
+
+void fields(auto field, Is<SegmentSnapshot> auto& segment) {
+  field("name", segment.name);
+  field("user", segment.user);
+  field("uid", segment.uid);
+  field("gid", segment.gid);
+  field("mode", segment.mode, Octal{});
+  field("state", segment.state);
+  field("placement", segment.placement);
+  field("dtype", segment.dtype);
+  field("shape", segment.shape);
+  field("size_bytes", segment.size);
+  field("max_size_bytes", segment.max_size);
+  field("address", segment.address);
+  field("keep_seconds", segment.keep);
+  field("clients", segment.clients);
+  field("waiters", segment.waiters);
+  field("filler_pid", segment.filler_pid);
+  field("pinned_bytes", segment.pinned);
+  field("devices", segment.held, Pairs{"uuid", "held_bytes"});
+}
+
+void fields(auto field, Is<Snapshot> auto& pool) {
+  field("version", pool.version);
+  field("backend", pool.backend);
+  field("metrics_address", pool.metrics_address);
+  field("uptime_seconds", pool.uptime);
+  field("devices", pool.devices);
+  field("jobs", pool.jobs);
+  field("segments", pool.segments);
+}
+
+void fields(auto field, Is<FailureRecord> auto& failure) {
+  field("time", failure.time);
+  field("job", failure.job);
+  field("user", failure.user);
+  field("uid", failure.uid);
+  field("pid", failure.pid);
+  field("command", failure.command);
+  field("origin", failure.origin);
+  field("uuid", failure.uuid);
+  field("cause", failure.cause);
+  field("message", failure.message);
+}
+
+}  // namespace vrampool

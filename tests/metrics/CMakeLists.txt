@@ -1,0 +1,1 @@
+vrampool_test(metrics_tests SOURCES schema_test.cpp LIBRARIES documents daemon)
