@@ -161,7 +161,7 @@ for group in "${@:-build}"; do
       need_cuda_headers
       ;;
     test)
-      need_packages libgtest-dev libgmock-dev libbenchmark-dev curl tmux
+      need_packages libgtest-dev libgmock-dev libbenchmark-dev curl python3 tmux
       need_prometheus
       need_real_driver 575 12.9.1
       need_real_driver 595 13.2.0

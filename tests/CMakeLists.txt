@@ -18,6 +18,6 @@ endfunction()
 set(units base ipc metrics daemon libclient cli)
 set(suites integration segments ops failure chaos fuzz gpu drivers bench python)
 
-foreach(folder sim/selftest support ${units} ${suites})
+foreach(folder sim/selftest support layers ${units} ${suites})
   add_subdirectory(${folder})
 endforeach()
