@@ -1,4 +1,5 @@
+# Each includes only those before it.
 add_library(policy STATIC
-  admission.cpp arbiter.cpp berths.cpp events.cpp headroom.cpp ledger.cpp reclaim.cpp stall.cpp
-  starts.cpp turns.cpp)
+  ledger.cpp pending_requests.cpp paces.cpp berths.cpp reclaimer.cpp turn_giver.cpp admissions.cpp
+  room_for_peaks.cpp starts.cpp headroom.cpp granter.cpp stall_breaker.cpp arbiter.cpp)
 target_link_libraries(policy PUBLIC base)

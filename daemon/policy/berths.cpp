@@ -1,7 +1,6 @@
-// The room that is kept for contexts to come, and what it means for requests.
-#include "daemon/policy/arbiter.hpp"
+#include "daemon/policy/berths.hpp"
 
-namespace vrampool {
+namespace vrampool::policy {
 namespace {
 
 // A process that has chosen its GPU has this long to turn to the others that it sees.
@@ -9,68 +8,78 @@ constexpr Duration second_thought = 2s;
 
 }  // namespace
 
-void Arbiter::on_context(ClientId client, DeviceId device, TimePoint now) {
-  DeviceState& here = state(device);
-  here.shown -= here.card.context * std::erase_if(here.berths, [&](const Berth& berth) {
-                  return berth.client == client;
-                });
-  for (DeviceState& other : devices_) {
+Bytes Berths::kept(DeviceId device) const {
+  const OnDevice& here = on(device);
+  return (context(device) * here.berths.size()).beyond(here.filled) + here.clearing;
+}
+
+Bytes Berths::capacity_after(DeviceId device, Bytes more) const {
+  const DeviceAccount& totals = ledger_.device(device);
+  const Bytes coming = kept(device) + more;
+  return coming ? std::min(totals.capacity, totals.card.usable().beyond(coming)) : totals.capacity;
+}
+
+// Nothing says whose memory it is, so what comes while contexts are expected is taken for them.
+void Berths::on_card(DeviceId device, const Card& before) {
+  OnDevice& here = devices_[number(device)];
+  const Card& card = ledger_.device(device).card;
+  here.filled = std::min((here.filled + card.outside).beyond(before.outside),
+                         card.context * here.berths.size());
+}
+
+void Berths::on_context(ClientId client, DeviceId device, TimePoint now) {
+  OnDevice& here = devices_[number(device)];
+  const size_t used =
+      std::erase_if(here.berths, [&](const Berth& berth) { return berth.client == client; });
+  here.filled = here.filled.beyond(context(device) * used);
+  for (OnDevice& other : devices_) {
     for (Berth& berth : other.berths) {
       if (berth.client == client) berth.until = std::min(berth.until, now + second_thought);
     }
   }
 }
 
-Bytes Arbiter::kept(DeviceId device) const {
-  const DeviceState& here = state(device);
-  return here.card.context * here.berths.size() - here.shown + here.clearing;
-}
-
-// What the capacity will be once the expected contexts are there, and `more`.
-Bytes Arbiter::capacity_after(DeviceId device, Bytes more) const {
-  const Bytes capacity = ledger_.device(device).capacity;
-  const Bytes coming = kept(device) + more;
-  return coming ? std::min(capacity, state(device).card.usable() - coming) : capacity;
-}
-
-// A job's context goes before its own eager guarantee, which is of no use without one.
-Bytes Arbiter::ballast(DeviceId device) const {
-  const DeviceState& here = state(device);
-  const DeviceAccount& totals = ledger_.device(device);
-  if (!totals.unmade) return 0_B;
-  Bytes own;
-  Bytes contexts;
-  const auto count = [&](ClientId client) {
-    const JobOnDevice& on_device = ledger_.job_on(ledger_.client(client).job, device);
-    if (on_device.eager) own += std::min(on_device.guarantee - on_device.held, here.card.context);
-    contexts += here.card.context;
-  };
-  for (const Berth& berth : here.berths) count(berth.client);
-  for (const Start& start : starts_) {
-    if (std::ranges::count(start.devices, device) != 0) count(start.client);
+void Berths::release_launcher(JobId job, bool has_contexts) {
+  for (const DeviceId device : ledger_.devices()) {
+    OnDevice& here = devices_[number(device)];
+    const size_t released = std::erase_if(here.berths, [&](const Berth& berth) {
+      return berth.launcher && ledger_.job_of(berth.client) == job;
+    });
+    if (has_contexts) here.filled = here.filled.beyond(context(device) * released);
   }
-  const Bytes excess = totals.held + totals.unmade + (contexts - here.shown) - here.card.left;
-  return totals.unmade - std::min(own, excess);
 }
 
-// Kept room delays a request for no longer than its job waits, and never fails it.
-bool Arbiter::held_back(const Waiter& waiter) {
-  const DeviceId device = waiter.device;
-  const DeviceAccount& totals = ledger_.device(device);
-  const Bytes capacity = capacity_after(device);
-  if (capacity == totals.capacity || is_guaranteed(waiter)) return false;
-  const JobOnDevice& on_device = ledger_.job_on(waiter.job, device);
-  const Bytes excess =
-      totals.committed + (waiter.bytes - (on_device.guarantee - on_device.held)) - capacity;
-  if (!excess) return false;
-  if (!waiter.wait) return true;
-
-  const TimePoint deadline = waiter.since + terms(waiter.job).wait;
-  const bool by_reclaim = reclaimable(waiter.job, device, Donors::any_unguaranteed) >= excess;
-  if (now_ >= deadline + (by_reclaim ? reclaim_patience : 0s)) return false;
-  if (by_reclaim) reclaim(waiter.job, device, Donors::any_unguaranteed, excess);
-  state(device).round.hopeful = true;
-  return true;
+void Berths::drop(ClientId client) {
+  for (OnDevice& here : devices_) {
+    std::erase_if(here.berths, [&](const Berth& berth) { return berth.client == client; });
+    here.arrivals.erase(client);
+  }
 }
 
-}  // namespace vrampool
+void Berths::expire(TimePoint now) {
+  for (OnDevice& here : devices_) {
+    std::erase_if(here.berths, [&](const Berth& berth) { return now >= berth.until; });
+    std::erase_if(here.arrivals,
+                  [&](const auto& each) { return now >= each.second + start_patience; });
+    here.clearing = 0_B;
+  }
+}
+
+void Berths::give(ClientId client, bool launcher, DeviceId device, TimePoint now) {
+  OnDevice& here = devices_[number(device)];
+  here.berths.push_back({client, launcher, now + start_patience});
+  if (!launcher) here.arrivals[client] = now;
+}
+
+void Berths::keep_while_clearing(DeviceId device) {
+  devices_[number(device)].clearing += context(device);
+}
+
+void Berths::limit_filled() {
+  for (const DeviceId device : ledger_.devices()) {
+    OnDevice& here = devices_[number(device)];
+    here.filled = std::min(here.filled, context(device) * here.berths.size());
+  }
+}
+
+}  // namespace vrampool::policy

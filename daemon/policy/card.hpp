@@ -33,7 +33,7 @@ struct Card {
   Bytes spare;
 
   // What the pool may hold with the headroom whole.
-  Bytes usable() const { return left - headroom; }
+  Bytes usable() const { return left.beyond(headroom); }
 };
 
 }  // namespace vrampool

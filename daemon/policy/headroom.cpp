@@ -1,74 +1,60 @@
-// Memory that the pool leaves to what is outside it, and takes idle chunks back for.
-#include "daemon/policy/arbiter.hpp"
+#include "daemon/policy/headroom.hpp"
 
-namespace vrampool {
+namespace vrampool::policy {
 namespace {
 
 constexpr Duration longest_rest = 64s;
+constexpr JobId no_job{};
 
 }  // namespace
 
-void Arbiter::set_card(DeviceId device, const Card& card) {
-  DeviceState& here = state(device);
-  // Nothing says whose memory it is, so what comes while contexts are expected is taken for them.
-  here.shown =
-      std::min(here.shown + card.outside - here.card.outside, card.context * here.berths.size());
-  if (card.outside > here.card.outside) here.rest.headroom_until = {};
-  here.card = card;
+// The headroom is worth less than a guarantee, and than a job that ran in what was taken from it.
+bool Headroom::may_overdraw(const Waiter& waiter, Bytes missing) const {
+  const DeviceId device = waiter.device;
+  const DeviceAccount& totals = ledger_.device(device);
+  if (missing > std::min(totals.size, totals.card.left).beyond(totals.capacity)) return false;
+  return ledger_.job_on(waiter.job, device).guarantee_covers(waiter.bytes) ||
+         ledger_.held(waiter.client, device) + waiter.bytes <=
+             reclaimer_.held_before(waiter.client, device);
 }
 
-Bytes Arbiter::occupied(DeviceId device) const {
-  return ledger_.device(device).held + ballast(device);
-}
-
-Bytes Arbiter::wanted_back(DeviceId device, bool with_spare) const {
-  const Card& card = state(device).card;
-  const Bytes free = card.headroom + kept(device);
-  return occupied(device) + std::max(free, with_spare ? card.spare : 0_B) - card.left;
-}
-
-bool Arbiter::wants_idle(DeviceId device) const {
-  return contended(device) || wanted_back(device, /*with_spare=*/true);
-}
-
-void Arbiter::restore_headroom(DeviceId device) {
-  Rest& rest = state(device).rest;
-  const bool starting = !!kept(device);
-  if (!starting && now_ < rest.headroom_until) return;
-  if (const Bytes bytes = wanted_back(device, now_ >= rest.spare_until)) {
-    const size_t before = actions_.size();
-    reclaim(no_job, device, Donors::any_unguaranteed, bytes);
-    rest.disturbed |= !starting && actions_.size() != before;
+void Headroom::on_card(DeviceId device, const Card& before) {
+  if (ledger_.device(device).card.outside > before.outside) {
+    rests_[number(device)].headroom_until = {};
   }
 }
 
 // A trainer whose peak lies in that room has it idle between all its steps. Each time that it must
 // grow back, it is left alone for twice as long.
-void Arbiter::note_growth(DeviceId device) {
-  if (!wanted_back(device, /*with_spare=*/true)) return;
-  Rest& rest = state(device).rest;
+void Headroom::on_growth(DeviceId device, TimePoint now) {
+  if (!is_short(device)) return;
+  Rest& rest = rests_[number(device)];
   if (std::exchange(rest.disturbed, false)) rest.length = std::min(rest.length * 2, longest_rest);
-  rest.spare_until = now_ + rest.length;
-  if (occupied(device) > state(device).card.usable()) rest.headroom_until = rest.spare_until;
+  rest.spare_until = now + rest.length;
+  if (starts_.occupied(device) > ledger_.device(device).card.usable()) {
+    rest.headroom_until = rest.spare_until;
+  }
 }
 
-// The headroom is worth less than a guarantee, and than a job that ran in what was taken from it.
-bool Arbiter::may_overdraw(const Waiter& waiter, Bytes missing) const {
-  const DeviceId device = waiter.device;
-  const DeviceAccount& totals = ledger_.device(device);
-  const Bytes former = clients_.at(waiter.client).holdings[number(device)].former;
-  return missing <= std::min(totals.size, state(device).card.left) - totals.capacity &&
-         (is_guaranteed(waiter) || ledger_.held(waiter.client, device) + waiter.bytes <= former);
+void Headroom::end_rest(DeviceId device) {
+  Rest& rest = rests_[number(device)];
+  rest.headroom_until = rest.spare_until = {};
 }
 
-// By how much the capacity will rise once the driver has freed what has been let go.
-Bytes Arbiter::returning(DeviceId device) const {
-  const DeviceAccount& totals = ledger_.device(device);
-  return std::min(state(device).card.returning, totals.size - totals.capacity);
+void Headroom::restore(const Round& round) {
+  Rest& rest = rests_[number(round.device)];
+  const bool starting = !!berths_.kept(round.device);
+  if (!starting && round.now < rest.headroom_until) return;
+  if (const Bytes bytes = wanted_back(round.device, round.now >= rest.spare_until)) {
+    const bool asked = reclaimer_.reclaim(no_job, Donors::any_unguaranteed, bytes, round);
+    rest.disturbed |= asked && !starting;
+  }
 }
 
-Duration Arbiter::grace_for_driver(DeviceId device, Bytes missing) const {
-  return missing <= returning(device) && !state(device).card.overdue ? driver_patience : 0s;
+Bytes Headroom::wanted_back(DeviceId device, bool with_spare) const {
+  const Card& card = ledger_.device(device).card;
+  const Bytes free = std::max(card.headroom + berths_.kept(device), with_spare ? card.spare : 0_B);
+  return (starts_.occupied(device) + free).beyond(card.left);
 }
 
-}  // namespace vrampool
+}  // namespace vrampool::policy

@@ -3,40 +3,35 @@
 namespace vrampool {
 namespace {
 
-Bytes unmade(const JobOnDevice& on_device) {
-  return on_device.eager ? on_device.guarantee - on_device.held : 0_B;
-}
-Bytes user_charge(const JobOnDevice& on_device) {
-  return std::max(on_device.held, on_device.guarantee);
-}
+Bytes unmade(const JobOnDevice& job) { return job.eager ? job.unused_guarantee() : 0_B; }
 
 }  // namespace
 
-Ledger::Ledger(const std::vector<Bytes>& device_sizes) {
+Ledger::Ledger(const std::vector<Bytes>& device_sizes) : ids_(device_ids(device_sizes.size())) {
   for (const Bytes size : device_sizes) devices_.push_back({.size = size, .capacity = size});
 }
 
 template <class Change>
 void Ledger::update(JobId id, DeviceId device, Change change) {
   JobAccount& account = jobs_.at(id);
-  JobOnDevice& on_device = account.on_devices[number(device)];
-  const JobOnDevice before = on_device;
-  change(on_device);
+  JobOnDevice& after = account.on_devices[number(device)];
+  const JobOnDevice before = after;
+  change(after);
 
   DeviceAccount& totals = devices_[number(device)];
-  totals.held = totals.held + on_device.held - before.held;
-  if (account.terms.named) totals.named = totals.named + on_device.held - before.held;
-  totals.charged = totals.charged + on_device.charge() - before.charge();
-  totals.committed = totals.committed + user_charge(on_device) - user_charge(before);
-  totals.unmade = totals.unmade + unmade(on_device) - unmade(before);
-  if (on_device.charge() && !before.charge()) totals.holders.insert(id);
-  if (!on_device.charge()) totals.holders.erase(id);
+  totals.held = totals.held + after.held - before.held;
+  if (account.terms.named) totals.named = totals.named + after.held - before.held;
+  totals.charged = totals.charged + after.charge() - before.charge();
+  totals.committed = totals.committed + after.committed() - before.committed();
+  totals.unmade = totals.unmade + unmade(after) - unmade(before);
+  if (after.charge() && !before.charge()) totals.holders.insert(id);
+  if (!after.charge()) totals.holders.erase(id);
   totals.peak.note(totals.held - totals.named);
-  on_device.peak.note(on_device.held);
+  after.peak.note(after.held);
 
   UserAccount& owner = users_[{account.user, device}];
-  owner.charged = owner.charged + user_charge(on_device) - user_charge(before);
-  owner.guaranteed = owner.guaranteed + on_device.guarantee - before.guarantee;
+  owner.charged = owner.charged + after.committed() - before.committed();
+  owner.guaranteed = owner.guaranteed + after.guarantee - before.guarantee;
   if (!owner.charged) users_.erase({account.user, device});
 }
 
@@ -51,20 +46,18 @@ Bytes Ledger::ceiling(JobId job, DeviceId device) const {
 }
 
 Bytes Ledger::under_limit(JobId job, DeviceId device) const {
-  return allowance(job, device).limit - job_on(job, device).held;
+  return allowance(job, device).limit.beyond(job_on(job, device).held);
 }
 
 Bytes Ledger::under_user_cap(JobId job, DeviceId device) const {
-  const JobOnDevice& own = job_on(job, device);
-  const Bytes unused =
-      allowance(job, device).user_limit - user(this->job(job).user, device).charged;
-  return unused + (own.guarantee - own.held);
+  const Bytes charged = user(this->job(job).user, device).charged;
+  return allowance(job, device).user_limit.beyond(charged) + job_on(job, device).unused_guarantee();
 }
 
 Bytes Ledger::shortfall(JobId job, DeviceId device, Bytes charge) const {
   const DeviceAccount& totals = this->device(device);
-  const Bytes extra = charge - job_on(job, device).charge();
-  return extra ? totals.charged + extra - totals.capacity : 0_B;
+  const Bytes extra = charge.beyond(job_on(job, device).charge());
+  return extra ? (totals.charged + extra).beyond(totals.capacity) : 0_B;
 }
 
 void Ledger::set_capacity(DeviceId device, Bytes size, Bytes capacity) {
@@ -80,28 +73,26 @@ void Ledger::add_job(JobId id, uid_t user) {
 }
 
 void Ledger::set_terms(JobId id, Terms terms) {
-  for (const DeviceId device : device_ids(devices_.size())) {
-    update(id, device, [&](JobOnDevice& on_device) {
-      on_device.guarantee = std::min(on_device.guarantee, terms.devices[number(device)].guarantee);
-      on_device.eager = terms.eager;
+  for (const DeviceId device : ids_) {
+    update(id, device, [&](JobOnDevice& job) {
+      job.guarantee = std::min(job.guarantee, terms.devices[number(device)].guarantee);
+      job.eager = terms.eager;
     });
   }
   jobs_.at(id).terms = std::move(terms);
 }
 
 void Ledger::raise_guarantee(JobId id, DeviceId device, Bytes guarantee) {
-  update(id, device, [&](JobOnDevice& on_device) {
-    on_device.guarantee = std::max(on_device.guarantee, guarantee);
-  });
+  update(id, device, [&](JobOnDevice& job) { job.guarantee = std::max(job.guarantee, guarantee); });
 }
 
 void Ledger::set_claim(JobId id, DeviceId device, Bytes claim) {
-  update(id, device, [&](JobOnDevice& on_device) { on_device.claim = claim; });
+  update(id, device, [&](JobOnDevice& job) { job.claim = claim; });
 }
 
 void Ledger::remove_job(JobId id) {
-  for (const DeviceId device : device_ids(devices_.size())) {
-    update(id, device, [](JobOnDevice& on_device) { on_device = {}; });
+  for (const DeviceId device : ids_) {
+    update(id, device, [](JobOnDevice& job) { job = {}; });
   }
   jobs_.erase(id);
 }
@@ -114,12 +105,11 @@ void Ledger::add_client(ClientId id, JobId job) {
 void Ledger::set_held(ClientId id, DeviceId device, Bytes held) {
   ClientAccount& account = clients_.at(id);
   const Bytes before = std::exchange(account.held[number(device)], held);
-  update(account.job, device,
-         [&](JobOnDevice& on_device) { on_device.held = on_device.held + held - before; });
+  update(account.job, device, [&](JobOnDevice& job) { job.held = job.held + held - before; });
 }
 
 void Ledger::remove_client(ClientId id) {
-  for (const DeviceId device : device_ids(devices_.size())) set_held(id, device, 0_B);
+  for (const DeviceId device : ids_) set_held(id, device, 0_B);
   jobs_.at(client(id).job).clients.erase(id);
   clients_.erase(id);
 }
@@ -127,8 +117,74 @@ void Ledger::remove_client(ClientId id) {
 void Ledger::rotate_peaks() {
   for (DeviceAccount& totals : devices_) totals.peak.rotate(totals.held - totals.named);
   for (auto& [id, account] : jobs_) {
-    for (JobOnDevice& on_device : account.on_devices) on_device.peak.rotate(on_device.held);
+    for (JobOnDevice& job : account.on_devices) job.peak.rotate(job.held);
   }
+}
+
+std::optional<Miscount> Ledger::audit() const {
+  size_t members = 0;
+  for (const auto& [id, account] : jobs_) {
+    for (const ClientId member : account.clients) {
+      const auto entry = clients_.find(member);
+      if (entry == clients_.end() || entry->second.job != id) {
+        return Miscount{"a job lists a client that is not its own", number(member), number(id)};
+      }
+    }
+    members += account.clients.size();
+  }
+  if (members != clients_.size()) return Miscount{"a client has no job", members, clients_.size()};
+  for (const DeviceId device : ids_) {
+    if (const auto miscount = audit(device)) return miscount;
+  }
+  return std::nullopt;
+}
+
+std::optional<Miscount> Ledger::audit(DeviceId device) const {
+  std::optional<Miscount> first;
+  const auto expect = [&](const char* what, uint64_t found, uint64_t expected) {
+    if (!first && found != expected) first = Miscount{what, found, expected};
+  };
+  const auto expect_sum = [&](const char* what, Bytes total, Bytes of_parts) {
+    expect(what, total.count(), of_parts.count());
+  };
+
+  const DeviceAccount& totals = this->device(device);
+  DeviceAccount sums;
+  size_t holders = 0;
+  std::unordered_map<uid_t, UserAccount> users;
+  for (const auto& [id, account] : jobs_) {
+    const JobOnDevice& job = account.on_devices[number(device)];
+    Bytes of_clients;
+    for (const ClientId member : account.clients) of_clients += held(member, device);
+    expect_sum("a job's held bytes are not its clients'", job.held, of_clients);
+    if (!job.charge()) continue;
+    expect("a job with a charge is not among the holders", totals.holders.count(id), 1);
+    ++holders;
+    sums.held += job.held;
+    if (account.terms.named) sums.named += job.held;
+    sums.charged += job.charge();
+    sums.committed += job.committed();
+    sums.unmade += unmade(job);
+    if (!job.committed()) continue;
+    users[account.user].charged += job.committed();
+    users[account.user].guaranteed += job.guarantee;
+  }
+  expect("a holder has no charge", totals.holders.size(), holders);
+  expect_sum("a device's held bytes are not its jobs'", totals.held, sums.held);
+  expect_sum("a device's named bytes are not its segments'", totals.named, sums.named);
+  expect_sum("a device's charges are not its jobs'", totals.charged, sums.charged);
+  expect_sum("a device's commitments are not its jobs'", totals.committed, sums.committed);
+  expect_sum("a device's unmade bytes are not its jobs'", totals.unmade, sums.unmade);
+
+  for (const auto& [uid, of_jobs] : users) {
+    const UserAccount booked = user(uid, device);
+    expect_sum("a user's charges are not their jobs'", booked.charged, of_jobs.charged);
+    expect_sum("a user's guarantees are not their jobs'", booked.guaranteed, of_jobs.guaranteed);
+  }
+  const auto is_here = [&](const auto& each) { return each.first.second == device; };
+  expect("a user with no charge has an account", std::ranges::count_if(users_, is_here),
+         users.size());
+  return first;
 }
 
 }  // namespace vrampool

@@ -5,12 +5,14 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "base/ids.hpp"
+#include "daemon/policy/card.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool {
@@ -61,6 +63,10 @@ struct JobOnDevice {
 
   Bytes promised() const { return std::max(guarantee, claim); }
   Bytes charge() const { return std::max(held, promised()); }
+  // The charge outside a turn.
+  Bytes committed() const { return std::max(held, guarantee); }
+  Bytes unused_guarantee() const { return guarantee.beyond(held); }
+  bool guarantee_covers(Bytes more) const { return held + more <= guarantee; }
 };
 
 struct JobAccount {
@@ -73,6 +79,8 @@ struct JobAccount {
 struct ClientAccount {
   JobId job{};
   std::vector<Bytes> held;
+  // An absent client keeps its bytes, but cannot be asked for them.
+  bool present = true;
 };
 
 // A user on one device. Claims are left out: they last for seconds.
@@ -92,8 +100,22 @@ struct DeviceAccount {
   std::set<JobId> holders;  // the jobs with a charge
   RecentPeak peak;
   Activity activity;
+  Card card;
 
-  Bytes free() const { return capacity - charged; }
+  Bytes free() const { return capacity.beyond(charged); }
+  // By how much the capacity will rise once the driver has freed what has been let go.
+  Bytes returning() const { return std::min(card.returning, size.beyond(capacity)); }
+  // How long past its deadline something waits, if that is all that it is `missing`.
+  Duration grace_for_driver(Bytes missing) const {
+    return missing <= returning() && !card.overdue ? driver_patience : 0s;
+  }
+};
+
+// A number in the books that is not what the rest of them make it.
+struct Miscount {
+  const char* what;
+  uint64_t found;
+  uint64_t expected;
 };
 
 class Ledger {
@@ -101,9 +123,12 @@ class Ledger {
   explicit Ledger(const std::vector<Bytes>& device_sizes);
 
   size_t device_count() const { return devices_.size(); }
+  const std::vector<DeviceId>& devices() const { return ids_; }
   const DeviceAccount& device(DeviceId id) const { return devices_[number(id)]; }
   const JobAccount& job(JobId id) const { return jobs_.at(id); }
   const ClientAccount& client(ClientId id) const { return clients_.at(id); }
+  JobId job_of(ClientId id) const { return client(id).job; }
+  const Terms& terms(JobId id) const { return job(id).terms; }
   const JobOnDevice& job_on(JobId id, DeviceId device) const {
     return job(id).on_devices[number(device)];
   }
@@ -120,8 +145,11 @@ class Ledger {
   Bytes under_user_cap(JobId job, DeviceId device) const;
   // What is missing for the job to be charged `charge`.
   Bytes shortfall(JobId job, DeviceId device, Bytes charge) const;
+  // Adds up every total afresh, in time linear in the clients, and gives the first that is wrong.
+  std::optional<Miscount> audit() const;
 
   void set_capacity(DeviceId device, Bytes size, Bytes capacity);
+  void set_card(DeviceId device, const Card& card) { devices_[number(device)].card = card; }
   void add_job(JobId id, uid_t user);
   // Lowers the job's guarantees to those of `terms`. Only raise_guarantee() raises one.
   void set_terms(JobId id, Terms terms);
@@ -130,6 +158,7 @@ class Ledger {
   // It has no client left.
   void remove_job(JobId id);
   void add_client(ClientId id, JobId job);
+  void set_present(ClientId id, bool present) { clients_.at(id).present = present; }
   void set_held(ClientId id, DeviceId device, Bytes held);
   void remove_client(ClientId id);
 
@@ -144,7 +173,9 @@ class Ledger {
  private:
   template <class Change>
   void update(JobId id, DeviceId device, Change change);
+  std::optional<Miscount> audit(DeviceId device) const;
 
+  std::vector<DeviceId> ids_;
   std::vector<DeviceAccount> devices_;
   std::unordered_map<JobId, JobAccount> jobs_;
   std::unordered_map<ClientId, ClientAccount> clients_;

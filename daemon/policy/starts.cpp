@@ -1,184 +1,142 @@
-// When a process that has yet to make its CUDA context may go ahead.
-#include "daemon/policy/arbiter.hpp"
+#include "daemon/policy/starts.hpp"
 
-namespace vrampool {
+namespace vrampool::policy {
+namespace {
 
-void Arbiter::on_start(Start start) {
-  const JobId job = ledger_.client(start.client).job;
-  // The launcher's berths were for this process.
-  for (const DeviceId device : device_ids_) {
-    DeviceState& here = state(device);
-    const size_t handed_over = std::erase_if(here.berths, [&](const Berth& berth) {
-      return !start.launcher && berth.launcher && ledger_.client(berth.client).job == job;
-    });
-    if (start.devices.empty()) here.shown -= here.card.context * handed_over;
-  }
-  starts_.push_back(std::move(start));
+bool may_use(const Start& start, DeviceId device) {
+  return std::ranges::count(start.devices, device) != 0;
 }
 
-void Arbiter::serve_starts() {
-  for (DeviceState& device : devices_) {
-    std::erase_if(device.berths, [&](const Berth& berth) { return now_ >= berth.until; });
-    std::erase_if(device.arrivals,
-                  [&](const auto& each) { return now_ >= each.second + start_patience; });
-    device.clearing = 0_B;
-  }
-  const auto rank = [&](const Start& start) {
-    const JobId job = ledger_.client(start.client).job;
-    return std::tuple{-terms(job).priority, job, start.ticket};
+}  // namespace
+
+bool Starts::any_waits(DeviceId device) const {
+  return std::ranges::any_of(queue_, [&](const Start& each) { return may_use(each, device); });
+}
+
+Bytes Starts::ballast(DeviceId device) const {
+  const DeviceAccount& totals = ledger_.device(device);
+  if (!totals.unmade) return 0_B;
+  const Berths::OnDevice& here = berths_.on(device);
+  Bytes may_give_way;
+  Bytes contexts;
+  const auto count = [&](ClientId client) {
+    const JobOnDevice& own = ledger_.job_on(ledger_.job_of(client), device);
+    if (own.eager) may_give_way += std::min(own.unused_guarantee(), totals.card.context);
+    contexts += totals.card.context;
   };
-  std::sort(starts_.begin(), starts_.end(),
-            [&](const Start& a, const Start& b) { return rank(a) < rank(b); });
-  for (auto start = starts_.begin(); start != starts_.end();) {
-    start = serve_start(*start) ? starts_.erase(start) : start + 1;
+  for (const Berth& berth : here.berths) count(berth.client);
+  for (const Start& start : queue_) {
+    if (may_use(start, device)) count(start.client);
   }
-  for (DeviceState& device : devices_) {
-    device.shown = std::min(device.shown, device.card.context * device.berths.size());
+  const Bytes excess =
+      (totals.held + totals.unmade + contexts.beyond(here.filled)).beyond(totals.card.left);
+  // Several clients of one job each count its guarantee.
+  return totals.unmade.beyond(std::min(may_give_way, excess));
+}
+
+void Starts::add(Start start) {
+  if (!start.launcher) {
+    berths_.release_launcher(ledger_.job_of(start.client), /*has_contexts=*/start.devices.empty());
   }
+  queue_.push_back(std::move(start));
+}
+
+bool Starts::cancel(Ticket ticket) {
+  return std::erase_if(queue_, [&](const Start& each) { return each.ticket == ticket; }) != 0;
+}
+
+void Starts::drop(ClientId client) {
+  std::erase_if(queue_, [&](const Start& each) { return each.client == client; });
+}
+
+void Starts::serve(Rounds& rounds, TimePoint now) {
+  berths_.expire(now);
+  std::ranges::sort(queue_, {}, [&](const Start& start) {
+    const JobId job = ledger_.job_of(start.client);
+    return std::tuple{-ledger_.terms(job).priority, job, start.ticket};
+  });
+  for (auto start = queue_.begin(); start != queue_.end();) {
+    start = serve(*start, rounds, now) ? queue_.erase(start) : start + 1;
+  }
+  berths_.limit_filled();
 }
 
 // Nobody knows which of its GPUs it will use. So it goes as soon as one has room, and the others
-// have had a moment to give up idle chunks.
-bool Arbiter::serve_start(Start& start) {
-  const JobId job = ledger_.client(start.client).job;
+// have had a moment to give up idle chunks. True if it goes.
+bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
+  const JobId job = ledger_.job_of(start.client);
   std::vector<std::pair<DeviceId, Prospect>> prospects;
   bool ready = start.devices.empty();
   bool clearing = false;
   bool queues = false;
   Duration grace{};
   for (const DeviceId device : start.devices) {
-    const Prospect prospect = prospects.emplace_back(device, prospect_of(start, device)).second;
+    const Prospect prospect = prospect_of(start, rounds[number(device)]);
+    prospects.emplace_back(device, prospect);
     const Bytes lack = lack_for_context(job, device);
     ready |= !lack && prospect != Prospect::taken;
     clearing |= prospect == Prospect::clearing;
-    queues |= prospect != Prospect::room && would_queue(job, device);
+    queues |= prospect != Prospect::room && peaks_.would_queue(job, device);
     if (prospect == Prospect::full) {
-      grace = std::max(grace, grace_for_driver(device, lack));
+      grace = std::max(grace, ledger_.device(device).grace_for_driver(lack));
     }
   }
   start.behind_turns = !prospects.empty() && prospects.front().second == Prospect::taken;
-  if (clearing && !start.clearing_since) start.clearing_since = now_;
+  if (clearing && !start.clearing_since) start.clearing_since = now;
   if (!clearing) start.clearing_since.reset();
-  const bool patient = clearing && now_ < *start.clearing_since + reclaim_patience;
-  const TimePoint deadline = start.since + terms(job).wait;
-  const bool late = !queues && now_ >= deadline + (clearing ? reclaim_patience : grace);
+  const bool patient = clearing && now < *start.clearing_since + reclaim_patience;
+  const TimePoint deadline = start.since + ledger_.terms(job).wait;
+  const bool late = !queues && now >= deadline + (clearing ? reclaim_patience : grace);
   const bool goes = late || (ready && !patient);
 
   for (const auto& [device, prospect] : prospects) {
-    DeviceState& here = state(device);
+    Round& round = rounds[number(device)];
     if (goes) {
-      if (prospect == Prospect::full) continue;
-      here.berths.push_back({start.client, start.launcher, now_ + start_patience});
-      if (!start.launcher) here.arrivals[start.client] = now_;
+      if (prospect != Prospect::full) berths_.give(start.client, start.launcher, device, now);
     } else if (prospect == Prospect::room || prospect == Prospect::clearing) {
-      here.clearing += here.card.context;
-      here.rest.headroom_until = here.rest.spare_until = {};
+      berths_.keep_while_clearing(device);
+      round.clears_for_start = true;
     } else {
-      here.after_admissions.wants_yield |= yield_would_help(start, device);
+      round.wants_yield |= yield_would_help(start, round);
     }
   }
   if (goes) actions_.emplace_back(action::Begin{start.ticket});
   return goes;
 }
 
-bool Arbiter::yield_would_help(const Start& start, DeviceId device) {
-  const JobId job = ledger_.client(start.client).job;
-  if (!start.launcher && would_break_turns(job, device)) return state(device).running.size() > 1;
-  return lack_for_context(job, device) <= slack_beside(job, device).by_yield;
-}
-
-// What must go for one more context to fit at all, with no other job's guarantee broken.
-Bytes Arbiter::lack_for_context(JobId job, DeviceId device) const {
-  const Card& card = state(device).card;
-  const JobOnDevice& own = ledger_.job_on(job, device);
-  const Bytes taken = ledger_.device(device).committed - (own.guarantee - own.held);
-  return taken + kept(device) + card.context - card.left;
-}
-
-Arbiter::Prospect Arbiter::prospect_of(const Start& start, DeviceId device) {
-  const Card& card = state(device).card;
-  const JobId job = ledger_.client(start.client).job;
+Starts::Prospect Starts::prospect_of(const Start& start, Round& round) const {
+  const DeviceId device = round.device;
+  const Card& card = ledger_.device(device).card;
+  const JobId job = ledger_.job_of(start.client);
   const Bytes lack = lack_for_context(job, device);
-  const Bytes ample = std::max(card.headroom + kept(device) + card.context, card.spare);
+  const Bytes ample = std::max(card.headroom + berths_.kept(device) + card.context, card.spare);
   const bool is_ample = occupied(device) + card.releasing + ample <= card.left;
-  const Bytes idle = is_ample && !lack ? 0_B : reclaimable(job, device, Donors::any_unguaranteed);
+  const Bytes idle =
+      is_ample && !lack ? 0_B : reclaimer_.reclaimable(job, Donors::any_unguaranteed, round);
   if (lack > idle) return Prospect::full;
-  // A launcher's process is asked again when it joins, and can load its libraries until then.
-  if (!start.launcher && would_break_turns(job, device)) return Prospect::taken;
+  if (is_behind_turns(start, round)) return Prospect::taken;
 
   // A context may be larger than the last one, so the headroom is made whole first if it can be.
   const bool by_reclaim = idle && occupied(device) + ample > card.left;
   return !is_ample && (by_reclaim || card.releasing) ? Prospect::clearing : Prospect::room;
 }
 
-// A context stays for as long as its job queues. It must leave every job that takes turns the room
-// for its peak, with the others at their floors.
-bool Arbiter::would_break_turns(JobId job, DeviceId device) const {
-  const DeviceState& here = state(device);
+// What must go for one more context to fit at all, with no other job's guarantee broken.
+Bytes Starts::lack_for_context(JobId job, DeviceId device) const {
   const DeviceAccount& totals = ledger_.device(device);
-  const Bytes capacity = capacity_after(device, here.card.context);
-  if (capacity == totals.capacity) return false;
-  // Turns that run side by side need their claims at the same time.
-  if (here.running.size() > 1 && totals.charged > capacity) return true;
-
-  // Its own peak must not depend on the end of jobs that may be queued behind it.
-  const Bytes own_peak = std::min(ledger_.allowance(job, device).peak, totals.capacity);
-  if (own_peak > capacity && would_queue(job, device)) return true;
-
-  Bytes floors;
-  for (const JobId holder : totals.holders) floors += floor_of(holder, device);
-  // A job that has just come will show its peak with its first step. Another that takes turns loses
-  // little by waiting for that, since it could only queue.
-  const auto is_new = [&](ClientId client, Duration time) {
-    const auto arrival = here.arrivals.find(client);
-    return terms(job).turns != Turns::none && arrival != here.arrivals.end() &&
-           now_ < arrival->second + time;
-  };
-  const auto is_broken = [&](ClientId client, Duration new_for) {
-    const JobId other = ledger_.client(client).job;
-    if (other == job || terms(other).turns == Turns::none) return false;
-    Bytes peak = pace(client).high;
-    if (pace(client).steps == 0) {
-      const bool declared = terms(other).turns == Turns::declared;
-      peak = declared || is_new(client, new_for) ? full_claim(client, device) : 0_B;
-    } else if (learning(client) && is_new(client, new_for)) {
-      // An optimizer's state comes at the end of the first step, and so adds to the second.
-      peak = std::min(with_margin(peak), full_claim(client, device));
-    }
-    // One that holds nothing can wait for the others to end.
-    const bool resident = !!ledger_.job_on(other, device).held;
-    return peak + (resident ? floors - floor_of(other, device) : 0_B) > capacity;
-  };
-  const auto is_at_work_and_broken = [&](ClientId client) {
-    return is_broken(client, start_patience);
-  };
-  const auto holds_and_is_broken = [&](JobId holder) {
-    return std::ranges::any_of(ledger_.job(holder).clients, is_at_work_and_broken);
-  };
-  return std::ranges::any_of(totals.holders, holds_and_is_broken) ||
-         std::ranges::any_of(here.waiters, is_at_work_and_broken, &Waiter::client) ||
-         std::ranges::any_of(here.arrivals, [&](const auto& each) {
-           return is_broken(each.first, 2 * turn_length);
-         });
+  const Bytes taken = totals.committed - ledger_.job_on(job, device).unused_guarantee();
+  return (taken + berths_.kept(device) + totals.card.context).beyond(totals.card.left);
 }
 
-// A job that takes turns is sure to need a GPU, and queues for as long as others may yet end. But
-// not one with a charge, which those others could be waiting for.
-bool Arbiter::would_queue(JobId job, DeviceId device) const {
-  const auto is_charged = [](const JobOnDevice& on_device) { return !!on_device.charge(); };
-  if (terms(job).turns == Turns::none ||
-      std::ranges::any_of(ledger_.job(job).on_devices, is_charged)) {
-    return false;
-  }
-  const DeviceState& here = state(device);
-  const auto job_of = [&](ClientId client) { return ledger_.client(client).job; };
-  const auto is_other = [&](JobId other) { return other != job && !terms(other).named; };
-  return std::ranges::any_of(ledger_.device(device).holders, is_other) ||
-         std::ranges::any_of(here.waiters, is_other, &Waiter::job) ||
-         std::ranges::any_of(here.berths, is_other,
-                             [&](const Berth& each) { return job_of(each.client); }) ||
-         std::ranges::any_of(here.arrivals, is_other,
-                             [&](const auto& each) { return job_of(each.first); });
+// A launcher's process is asked again when it joins, and can load its libraries until then.
+bool Starts::is_behind_turns(const Start& start, const Round& round) const {
+  return !start.launcher && peaks_.would_be_taken(ledger_.job_of(start.client), round);
 }
 
-}  // namespace vrampool
+bool Starts::yield_would_help(const Start& start, Round& round) const {
+  if (is_behind_turns(start, round)) return turns_.holders(round.device).size() > 1;
+  const JobId job = ledger_.job_of(start.client);
+  return lack_for_context(job, round.device) <= turns_.freed_by_yields(job, round);
+}
+
+}  // namespace vrampool::policy

@@ -138,7 +138,7 @@ void World::advance(Job& job, Rank& rank) {
   }
   const DeviceId device = plan.devices[rank.phase / phases];
   const Bytes live = plan.floor + (rank.step_top - plan.floor) * (rank.phase % phases + 1) / phases;
-  if (const Bytes missing = live - rank.held[number(device)]) {
+  if (const Bytes missing = live.beyond(rank.held[number(device)])) {
     // The block that the growth extends is set aside, so nothing is idle meanwhile.
     rank.live[number(device)] = rank.held[number(device)];
     rank.asked_at = time_;
@@ -308,7 +308,7 @@ void World::check_waiters() {
       const Request& request = *rank.request;
       // Contexts can take the memory behind a guarantee, like all else outside the pool.
       if (arbiter_.ledger().device(request.device).held + request.bytes >
-          left(request.device) - headroom_)
+          left(request.device).beyond(headroom_))
         continue;
       ASSERT_GT((held(job, request.device) + request.bytes).count(),
                 job.plan.allowance.guarantee.count())

@@ -1,0 +1,53 @@
+// What the arbiter decides, for the rest of the daemon to carry out.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/ids.hpp"
+#include "metrics/snapshot.hpp"
+
+namespace vrampool {
+
+// Names a request, an admission or a start until it is answered. Later ones have higher numbers.
+enum class Ticket : uint64_t {};
+
+namespace action {
+// The bytes are on the ledger already.
+struct Grant {
+  Ticket ticket;
+};
+struct Full {
+  Ticket ticket;
+  Bytes available;
+};
+struct Refuse {
+  Ticket ticket;
+  Cause cause;
+};
+struct Admit {
+  Ticket ticket;
+};
+// The answer to every Start: there is room for its context, or it has waited for long enough.
+struct Begin {
+  Ticket ticket;
+};
+struct Reclaim {
+  ClientId client;
+  DeviceId device;
+  Bytes bytes;
+};
+struct Yield {
+  ClientId client;
+  bool wanted;
+};
+struct TurnEnded {
+  ClientId client;
+};
+}  // namespace action
+
+using Action = std::variant<action::Grant, action::Full, action::Refuse, action::Admit,
+                            action::Begin, action::Reclaim, action::Yield, action::TurnEnded>;
+
+}  // namespace vrampool

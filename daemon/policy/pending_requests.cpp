@@ -1,0 +1,82 @@
+#include "daemon/policy/pending_requests.hpp"
+
+namespace vrampool::policy {
+
+bool PendingRequests::any_waits(DeviceId device) const {
+  return std::ranges::any_of(on(device), &Waiter::wait);
+}
+
+bool PendingRequests::waits(ClientId client, DeviceId device) const {
+  return std::ranges::any_of(
+      on(device), [&](const Waiter& waiter) { return waiter.client == client && waiter.wait; });
+}
+
+void PendingRequests::add(const Request& request, TimePoint since) {
+  Waiter waiter{request};
+  waiter.job = ledger_.job_of(request.client);
+  waiter.since = since;
+  queues_[number(request.device)].push_back(waiter);
+}
+
+void PendingRequests::sort(DeviceId device) {
+  std::ranges::sort(queues_[number(device)], {}, [&](const Waiter& waiter) {
+    return std::pair{-ledger_.terms(waiter.job).priority, waiter.ticket};
+  });
+}
+
+// A job's `wait` starts when its request leaves the queue for turns.
+void PendingRequests::set_for_turn(const Waiter& waiter, bool for_turn, TimePoint now) {
+  if (waiter.for_turn == for_turn) return;
+  count_wait(waiter, now);
+  Waiter& changed = *place_of(waiter);
+  changed.for_turn = for_turn;
+  changed.since = now;
+  if (changed.counted_to) changed.counted_to = now;
+}
+
+Waiter PendingRequests::take(const Waiter& waiter, TimePoint now) {
+  const Waiter taken = waiter;
+  count_wait(taken, now);
+  queues_[number(taken.device)].erase(place_of(waiter));
+  return taken;
+}
+
+bool PendingRequests::cancel(Ticket ticket, TimePoint now) {
+  for (const std::vector<Waiter>& queue : queues_) {
+    const auto waiter = std::ranges::find(queue, ticket, &Waiter::ticket);
+    if (waiter == queue.end()) continue;
+    take(*waiter, now);
+    return true;
+  }
+  return false;
+}
+
+void PendingRequests::drop(ClientId client) {
+  for (const DeviceId device : ledger_.devices()) {
+    drop_if(device, [&](const Waiter& waiter) { return waiter.client == client; });
+  }
+}
+
+void PendingRequests::count_waits(TimePoint now) {
+  for (std::vector<Waiter>& queue : queues_) {
+    for (Waiter& waiter : queue) {
+      count_wait(waiter, now);
+      if (std::exchange(waiter.counted_to, now)) continue;
+      ledger_.count(waiter.job, waiter.device, [](Activity& activity) { ++activity.waits; });
+    }
+  }
+}
+
+std::vector<Waiter>::iterator PendingRequests::place_of(const Waiter& waiter) {
+  std::vector<Waiter>& queue = queues_[number(waiter.device)];
+  return queue.begin() + (&waiter - queue.data());
+}
+
+void PendingRequests::count_wait(const Waiter& waiter, TimePoint now) {
+  if (!waiter.counted_to || now < *waiter.counted_to) return;
+  ledger_.count(waiter.job, waiter.device, [&](Activity& activity) {
+    (waiter.for_turn ? activity.queued : activity.waited) += now - *waiter.counted_to;
+  });
+}
+
+}  // namespace vrampool::policy
