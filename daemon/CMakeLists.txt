@@ -8,11 +8,11 @@ add_subdirectory(policy)
 
 add_library(daemon STATIC
   system/accounts.cpp memory/chunk_store.cpp system/config.cpp daemon.cpp system/deleted_leases.cpp jobs/entry.cpp system/errands.cpp
-  transport/event_loop.cpp report/explain.cpp failing.cpp report/failure_log.cpp growing.cpp joining.cpp report/json.cpp system/log.cpp
-  measuring.cpp operators.cpp memory/outside.cpp memory/pool_device.cpp report/privacy.cpp proposals.cpp memory/recalls.cpp report/report.cpp
-  jobs/roster.cpp server.cpp system/service.cpp transport/sessions.cpp standby.cpp system/state_folder.cpp jobs/tally.cpp jobs/terms.cpp upkeep.cpp
-  system/worker.cpp named/fd_store.cpp named/growing.cpp named/layout.cpp named/lifetime.cpp
-  named/names.cpp named/opening.cpp named/state_file.cpp)
+  transport/event_loop.cpp report/explain.cpp report/failures.cpp report/failure_log.cpp memory/private_segments.cpp jobs/joining.cpp report/json.cpp system/log.cpp
+  memory/devices.cpp jobs/operators.cpp memory/outside.cpp memory/pool_device.cpp report/privacy.cpp jobs/proposals.cpp memory/loans.cpp report/reporter.cpp
+  jobs/roster.cpp server.cpp system/service.cpp transport/listener.cpp standby.cpp system/state_folder.cpp jobs/tally.cpp jobs/terms.cpp upkeep.cpp
+  system/worker.cpp named/fd_store.cpp named/filling.cpp named/layout.cpp named/lifetimes.cpp
+  named/catalog.cpp named/opening.cpp named/state_file.cpp)
 target_link_libraries(daemon
   PUBLIC policy device ipc metrics
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${SYSTEMD_LIBRARY})

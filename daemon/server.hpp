@@ -6,11 +6,11 @@
 
 #include "base/timeline.hpp"
 #include "daemon/jobs/entry.hpp"
-#include "daemon/memory/recalls.hpp"
+#include "daemon/memory/loans.hpp"
 #include "daemon/named/named_segments.hpp"
 #include "daemon/report/explain.hpp"
 #include "daemon/report/failure_log.hpp"
-#include "daemon/report/report.hpp"
+#include "daemon/report/reporter.hpp"
 #include "daemon/system/state_folder.hpp"
 
 namespace vrampool {

@@ -4,7 +4,7 @@
 #include "daemon/jobs/tally.hpp"
 #include "daemon/jobs/terms.hpp"
 #include "daemon/policy/arbiter.hpp"
-#include "daemon/transport/sessions.hpp"
+#include "daemon/transport/listener.hpp"
 #include "ipc/lease.hpp"
 #include "ipc/stats_page.hpp"
 

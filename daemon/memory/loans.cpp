@@ -1,4 +1,4 @@
-#include "daemon/memory/recalls.hpp"
+#include "daemon/memory/loans.hpp"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/report/report.hpp"
+#include "daemon/report/reporter.hpp"
 
 #include "base/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "daemon/transport/sessions.hpp"
+#include "daemon/transport/listener.hpp"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
