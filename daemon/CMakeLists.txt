@@ -4,15 +4,10 @@ find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
-add_subdirectory(policy)
-
-add_library(daemon STATIC
-  system/accounts.cpp memory/chunk_store.cpp system/config.cpp daemon.cpp system/deleted_leases.cpp jobs/entry.cpp system/errands.cpp
-  transport/event_loop.cpp report/explain.cpp report/failures.cpp report/failure_log.cpp memory/private_segments.cpp jobs/joining.cpp report/json.cpp system/log.cpp
-  memory/devices.cpp jobs/operators.cpp memory/outside.cpp memory/pool_device.cpp report/privacy.cpp jobs/proposals.cpp memory/loans.cpp report/reporter.cpp
-  jobs/roster.cpp server.cpp system/service.cpp transport/listener.cpp standby.cpp system/state_folder.cpp jobs/tally.cpp jobs/terms.cpp upkeep.cpp
-  system/worker.cpp named/fd_store.cpp named/filling.cpp named/layout.cpp named/lifetimes.cpp
-  named/catalog.cpp named/opening.cpp named/state_file.cpp)
+add_library(daemon STATIC daemon.cpp server.cpp standby.cpp)
+foreach(folder policy system transport jobs memory named report)
+  add_subdirectory(${folder})
+endforeach()
 target_link_libraries(daemon
   PUBLIC policy device ipc metrics
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${SYSTEMD_LIBRARY})

@@ -15,6 +15,10 @@ namespace vrampool {
 namespace {
 
 constexpr unsigned seconds_to_stop = 10;
+// The addresses of named segments. They were free in every process tried, under sanitizers too. A
+// base left to the kernel often is not.
+constexpr Address window_base = 0x5500'0000'0000;
+constexpr Bytes window_size = 256_GiB;
 
 // The loop only copies the figures. An HTTP thread turns them into text.
 std::optional<Snapshot> snapshot_from_loop(EventLoop& loop, Server& server) {
@@ -75,12 +79,13 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
     reader.run(read_config, [&](Result<Config> next) { reload(*server, setup, std::move(next)); });
   });
 
-  TRY_VALUE(devices, open_devices(loop, *backend, setup.devices));
+  TRY_VALUE(ordinals, choose_devices(*backend, setup.devices));
+  TRY_VALUE(window, backend->reserve(window_size, window_base));
   TRY_VALUE(state, StateFolder::open(setup.state_dir));
   TRY_VALUE(activated, activated_socket());
   const bool own_socket = !activated;
   TRY_VALUE(listener, own_socket ? Socket::listen(setup.socket) : std::move(activated));
-  server.emplace(loop, *backend, std::move(devices), config.policy, std::move(state),
+  server.emplace(loop, *backend, ordinals, *window, config.policy, std::move(state),
                  std::move(listener));
   // Before the state folder is unlocked, so that it cannot be the next daemon's socket.
   const ScopeExit remove_socket{[&] {

@@ -1,91 +1,130 @@
-// How a connection becomes a client, comes back as one, and ends.
+#include "daemon/jobs/joining.hpp"
+
 #include "base/text.hpp"
-#include "daemon/report/privacy.hpp"
-#include "daemon/server.hpp"
 #include "daemon/system/limits.hpp"
 #include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {
 
-uint64_t milliseconds(Duration duration) {
-  return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
+// Everyone sees a job's name, and a process's own title can be a piece of its command line.
+std::string public_name_of(const std::string& program) {
+  const bool is_word = !program.empty() && program.find_first_of(" \t\n=") == std::string::npos;
+  return is_word ? printable(program, 64) : "job";
 }
 
 }  // namespace
 
-Result<> Server::join(const Asker& asker, const wire::JoinT& join, std::span<const UniqueFd> fds) {
-  const Session& session = *asker.session;
-  if (session.client) return error(Status::protocol, "This connection has joined a job already.");
+Joining::Joining(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
+                 Tickets& tickets, Leases& leases, Proposals& proposals, StateFolder& state,
+                 BackendKind backend, RawReservation window)
+    : scheduler_(scheduler),
+      arbiter_(arbiter),
+      ledger_(arbiter.ledger()),
+      roster_(roster),
+      devices_(roster.devices()),
+      tickets_(tickets),
+      leases_(leases),
+      proposals_(proposals),
+      state_(state),
+      backend_(backend),
+      window_(window) {
+  dispatcher.add(this, &Joining::greet);
+  dispatcher.add(this, &Joining::join, Cost::growing);
+  state.must_be_written.add([this] { state_.save_job_number(last_job_number_); });
+}
+
+Result<> Joining::greet(const Reply& reply, const wire::HelloT& hello) {
+  if (hello.oldest_version > wire_version || hello.newest_version < 1) {
+    return error(
+        Status::unsupported,
+        "The client speaks versions {} to {} of the protocol, and vrampoold {} speaks 1 to "
+        "{}. Upgrade the daemon.",
+        hello.oldest_version, hello.newest_version, VRAMPOOL_VERSION_TEXT, wire_version);
+  }
+  wire::WelcomeT welcome;
+  welcome.version = std::min(hello.newest_version, wire_version);
+  welcome.backend = to_text(backend_);
+  welcome.window_base = window_.base;
+  welcome.window_bytes = window_.size.count();
+  for (const DeviceId id : devices_.ids()) {
+    append(welcome.devices) = {.uuid = devices_[id].uuid, .pool_bytes = devices_[id].size.count()};
+  }
+  reply.session().greeted = true;
+  reply.send(std::move(welcome));
+  return {};
+}
+
+Result<> Joining::join(const Reply& reply, const wire::JoinT& join, Fds fds) {
+  if (reply.session().client) {
+    return error(Status::protocol, "This connection has joined a job already.");
+  }
   if (!join.job.empty()) TRY(check_name("job name", join.job));
   if (join.devices.size() > max_devices || join.segments.size() > max_segments_per_client) {
     return error(Status::invalid_argument,
                  "The client has {} devices and {} segments, and may have {} and {}.",
                  join.devices.size(), join.segments.size(), max_devices, max_segments_per_client);
   }
-  if (!join.lease.empty()) return resume(asker, join, fds);
+  if (!join.lease.empty()) return resume(reply, join, fds);
+  if (scheduler_.now() >= newcomers_from_) return admit(reply, join);
 
-  if (Clock::now() < newcomers_from_) {
-    loop_.post_at(newcomers_from_, [this, asker, held_back = std::make_shared<wire::JoinT>(join)] {
-      if (!asker.session->is_open()) return;
-      if (const auto joined = this->join(asker, *held_back, {}); !joined)
-        asker.answer(joined.error());
-      settle();
-    });
-    return {};
-  }
-
-  const User& user = session.user;
-  const std::optional<RunningJob> running = running_job(user.uid, join.job);
-  TRY_VALUE(entry, entry_of(join, running, roster_.last_options(user.uid, join.job)));
-  const JobOptions& options = entry.options;
-  TRY(check_beside_outer(user.uid, join, options));
-  TRY_VALUE(client, add_client(asker, join));
-  for (const auto& [key, value] : options.given()) {
-    if (running && !running->options.given().contains(key))
-      roster_.job(client->job).keys_of_command.insert(key);
-  }
-  client->notice = entry.notice;
-  if (caps_of(client->job).in_doubt) {
-    client->notice += text(
-        "{}The name of user {} cannot be found, so the strictest caps that may be theirs apply "
-        "until it is.",
-        entry.notice.empty() ? "" : " ", user.uid);
-  }
-  client->launcher = join.launcher;
-  for (const std::string& uuid : join.starting) {
-    if (const auto id = roster_.find_device(uuid)) client->starting.insert(*id);
-  }
-  const Duration wait = options.wait.value_or(ledger().job(client->job).terms.wait);
-  propose({.asker = asker,
-           .job = client->job,
-           .options = options,
-           .joining = client->id,
-           .deadline = join.patient ? TimePoint::max() : Clock::now() + wait});
+  scheduler_.post_at(newcomers_from_, [this, reply, later = std::make_shared<wire::JoinT>(join)] {
+    if (!reply.session().is_open()) return;
+    if (const auto joined = this->join(reply, *later, {}); !joined) reply.send(joined.error());
+  });
   return {};
 }
 
-// With the options that it is still queued for.
-std::optional<RunningJob> Server::running_job(uid_t uid, const std::string& name) {
-  const Job* job = roster_.find_job(uid, name);
-  if (job == nullptr) return std::nullopt;
-  RunningJob running{job->options, roster_.uses_memory(*job), job->changed_by_set};
-  for (const auto& [ticket, proposal] : proposals_) {
-    if (proposal.job == job->id && proposal.joining) running.options.fill_in(proposal.options);
+// ---- A newcomer waits for its options to be in force, and then for room for its context.
+
+Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
+  const uid_t uid = reply.session().user.uid;
+  std::optional<RunningJob> running;
+  if (const Job* job = roster_.find_job(uid, join.job)) {
+    running = {proposals_.expected_options(*job), roster_.uses_memory(*job), job->changed_by_set};
   }
-  return running;
+  TRY_VALUE(entry, entry_of(join, running, roster_.last_options(uid, join.job)));
+  TRY(check_beside_outer(uid, join, entry.options));
+  TRY_VALUE(client, add_client(reply.session(), join));
+  client->launcher = join.launcher;
+  for (const auto& [key, value] : entry.options.given()) {
+    if (running && !running->options.given().contains(key)) {
+      roster_.job(client->job).keys_of_command.insert(key);
+    }
+  }
+
+  Newcomer newcomer{.reply = reply, .notice = entry.notice};
+  if (roster_.caps_of(client->job).in_doubt) {
+    newcomer.notice += text(
+        "{}The name of user {} cannot be found, so the strictest caps that may be theirs apply "
+        "until it is.",
+        entry.notice.empty() ? "" : " ", uid);
+  }
+  for (const DeviceId id : devices_.ids()) {
+    if (std::ranges::count(join.starting, devices_[id].uuid) != 0) newcomer.starting.push_back(id);
+  }
+  const Duration wait = entry.options.wait.value_or(ledger_.job(client->job).terms.wait);
+  proposals_.propose(
+      {.reply = reply,
+       .job = client->job,
+       .options = entry.options,
+       .joining = client->id,
+       .deadline = join.patient ? TimePoint::max() : scheduler_.now() + wait,
+       .on_accepted = [this, id = client->id, newcomer] { await_room(id, newcomer); }});
+  return {};
 }
 
 // The outer job lasts until the inner one ends, which would so queue for ever.
-Result<> Server::check_beside_outer(uid_t uid, const wire::JoinT& join, const JobOptions& options) {
+Result<> Joining::check_beside_outer(uid_t uid, const wire::JoinT& join,
+                                     const JobOptions& options) {
   const Job* outer = join.job != join.outer_job ? roster_.find_job(uid, join.outer_job) : nullptr;
   if (outer == nullptr || !join.launcher) return {};
   for (const auto& seen : join.devices) {
-    const auto id = roster_.find_device(seen->device);
+    const auto id = devices_.find(seen->device);
     if (!id) continue;
-    const Bytes kept = ledger().job_on(outer->id, *id).guarantee;
-    const Bytes room = ledger().device(*id).size;
-    const Bytes asked = options.guarantee.of(room).round_down(device(*id).info().granularity);
+    const Bytes kept = ledger_.job_on(outer->id, *id).guarantee;
+    const Bytes room = devices_[*id].size;
+    const Bytes asked = options.guarantee.of(room).round_down(devices_[*id].granularity);
     if (kept && asked + kept > room) {
       return error(Status::out_of_memory,
                    "A guarantee of {} can never be met inside job {}, which keeps {} of the pool's "
@@ -96,40 +135,24 @@ Result<> Server::check_beside_outer(uid_t uid, const wire::JoinT& join, const Jo
   return {};
 }
 
-Result<Client*> Server::add_client(const Asker& asker, const wire::JoinT& join) {
-  Session& session = *asker.session;
-  const User& user = session.user;
-  const size_t own = roster_.clients_of(user.uid);
-  if (own >= max_clients_per_user || roster_.clients().size() >= max_clients) {
-    return error(Status::denied,
-                 "The pool has {} clients, {} of them this user's, and takes {} and {}. End some.",
-                 roster_.clients().size(), own, max_clients, max_clients_per_user);
-  }
-  Client& client = roster_.add_client(
-      user, join.job.empty() ? new_job_name(user.uid, join.program) : join.job, join.devices);
-  client.pid = session.pid;
-  client.command = printable(join.command, max_command_bytes);
-  client.origin = printable(join.origin, max_command_bytes);
-  client.session = asker.session;
-  session.client = client.id;
-  return &client;
+void Joining::await_room(ClientId client, const Newcomer& newcomer) {
+  const Ticket ticket = tickets_.next();
+  const TimePoint now = scheduler_.now();
+  // Idle chunks come back in moments, and that is no news.
+  newcomer.reply.set_reminder(now + 250ms);
+  arbiter_.on_start({ticket, client, newcomer.starting, roster_.client(client).launcher, now});
+  tickets_.await(ticket, newcomer.reply, [this, client, newcomer](const Action& /*begin*/) {
+    const auto welcomed = welcome(roster_.client(client), newcomer.reply, newcomer.notice);
+    if (welcomed) return;
+    newcomer.reply.send(welcomed.error());
+    roster_.remove_client(client);
+  });
 }
 
-// The numbers go on from the last daemon's. One of its clients may have a name and no locked lease
-// yet, and would come back into a stranger's job, with that job's options.
-std::string Server::new_job_name(uid_t uid, const std::string& program) {
-  for (;;) {
-    std::string name = text("{}-{}", public_name_of(program), ++last_job_number_);
-    if (roster_.find_job(uid, name) != nullptr) continue;
-    state_.save_job_number(last_job_number_);
-    return name;
-  }
-}
+// ---- A client that comes back holds memory already, so it never queues.
 
-// A client that comes back holds memory already, so it never queues.
-Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
-                        std::span<const UniqueFd> fds) {
-  Session& session = *asker.session;
+Result<> Joining::resume(const Reply& reply, const wire::JoinT& join, Fds fds) {
+  Session& session = reply.session();
   std::optional<StatsPage> stats;
   if (!fds.empty()) {
     TRY_VALUE(page, StatsPage::map(fds[0]));
@@ -142,18 +165,17 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
   };
   // It may have given up on a connection that this end has not seen close.
   if (const Client* earlier = find_own(); earlier != nullptr && earlier->session) {
-    sessions_.close(*earlier->session);
+    earlier->session->close();
   }
 
   Client* client = find_own();
   const bool known = client != nullptr;
   if (known) {
-    client->session = asker.session;
+    client->session = session.shared_from_this();
     session.client = client->id;
-    absent_.erase(client->id);
     arbiter_.set_present(client->id, true);
   } else {
-    TRY_VALUE(added, add_client(asker, join));
+    TRY_VALUE(added, add_client(session, join));
     client = added;
     client->admitted = true;
     Job& job = roster_.job(client->job);
@@ -165,83 +187,85 @@ Result<> Server::resume(const Asker& asker, const wire::JoinT& join,
   client->launcher = join.launcher;
   client->stats = std::move(stats);
   declare(*client, join, known);
-  auto welcomed = welcome(*client, asker);
-  if (!welcomed) {
-    absent_[client->id] = Clock::now();
-    roster_.detach(*client);
-  }
+  roster_.client_back.tell(*client, join);
+  auto welcomed = welcome(*client, reply);
+  if (!welcomed) roster_.disconnect(*client);
   return welcomed;
 }
 
 // The client knows best what it holds, since replies may have been lost. But it cannot have more
 // than its lease records or, with no lease, than it could ever be granted. Whatever it does have
 // beyond that is measured as memory outside the pool.
-void Server::declare(Client& client, const wire::JoinT& join, bool known) {
-  client.segments = {join.segments.begin(), join.segments.end()};
-  named_.keep_only(client, {join.holds.begin(), join.holds.end()});
+void Joining::declare(Client& client, const wire::JoinT& join, bool known) {
   // What is cut here does not come back, so caps that may be another's cut nothing.
-  const bool in_doubt = caps_of(client.job).in_doubt;
+  const bool in_doubt = roster_.caps_of(client.job).in_doubt;
   for (size_t ordinal = 0; ordinal < join.devices.size(); ++ordinal) {
-    const auto id = roster_.find_device(join.devices[ordinal]->device);
+    const auto id = devices_.find(join.devices[ordinal]->device);
     if (!id) continue;
     // With no record, the device was not in the last daemon's pool.
-    const bool recorded = known && client.stakes.contains(*id);
-    client.stakes[*id].ordinal = ordinal;
-    const DeviceAccount& totals = ledger().device(*id);
-    const JobOnDevice& on_device = ledger().job_on(client.job, *id);
+    const bool recorded = known && client.devices.contains(*id);
+    client.devices[*id].ordinal = ordinal;
+    const DeviceAccount& totals = ledger_.device(*id);
     // The capacity may be short by this very client's memory, so the pool's size is what counts.
     // If others were granted the same bytes meanwhile, nobody grows until all fits again.
     const Bytes room =
-        in_doubt ? totals.size : std::min(totals.size, ledger().under_user_cap(client.job, *id));
-    const Bytes held = std::min(Bytes{join.devices[ordinal]->bytes},
-                                recorded ? ledger().held(client.id, *id) : room);
-    arbiter_.restore_held(client.id, *id, held);
-    roster_.set_inherited(client, *id, held);
-    if (held) roster_.note_context(client, *id);
+        in_doubt ? totals.size : std::min(totals.size, ledger_.under_user_cap(client.job, *id));
+    const Bytes most = recorded ? ledger_.held(client.id, *id) : room;
+    arbiter_.restore_held(client.id, *id, std::min(Bytes{join.devices[ordinal]->bytes}, most));
     if (recorded) continue;
 
-    const Allowance& allowance = ledger().allowance(client.job, *id);
-    const UserAccount user = ledger().user(ledger().job(client.job).user, *id);
-    if (allowance.guarantee <= on_device.charge() + (totals.size - totals.charged) &&
-        (in_doubt || user.guaranteed + (allowance.guarantee - on_device.guarantee) <=
-                         allowance.user_guarantee)) {
+    const JobOnDevice& job = ledger_.job_on(client.job, *id);
+    const Allowance& allowance = ledger_.allowance(client.job, *id);
+    const UserAccount user = ledger_.user(ledger_.job(client.job).user, *id);
+    const Bytes rise = allowance.guarantee.beyond(job.guarantee);
+    if (allowance.guarantee <= job.charge() + totals.size.beyond(totals.charged) &&
+        (in_doubt || user.guaranteed + rise <= allowance.user_guarantee)) {
       arbiter_.restore_guarantee(client.job, *id, allowance.guarantee);
     }
-    if (held) measure(*id);
   }
 }
 
-void Server::await_room(Client& client, const Asker& asker) {
-  const Ticket ticket{++last_ticket_};
-  const TimePoint now = Clock::now();
-  arbiter_.on_start(
-      {ticket, client.id, {client.starting.begin(), client.starting.end()}, client.launcher, now});
-  // Idle chunks come back in moments, and that is no news.
-  starts_.emplace(ticket, PendingStart{asker, client.id, /*told_at=*/now - 750ms});
+// ---- Both
+
+Result<Client*> Joining::add_client(Session& session, const wire::JoinT& join) {
+  const User& user = session.user;
+  const size_t own = roster_.clients_of(user.uid);
+  if (own >= max_clients_per_user || roster_.clients().size() >= max_clients) {
+    return error(Status::denied,
+                 "The pool has {} clients, {} of them this user's, and takes {} and {}. End some.",
+                 roster_.clients().size(), own, max_clients, max_clients_per_user);
+  }
+  Client& client = roster_.add_client(
+      user, join.job.empty() ? new_job_name(user.uid, join.program) : join.job, join.devices);
+  client.pid = session.pid;
+  client.command = printable(join.command, max_command_bytes);
+  client.origin = printable(join.origin, max_command_bytes);
+  client.session = session.shared_from_this();
+  session.client = client.id;
+  return &client;
 }
 
-void Server::begin(const PendingStart& start) {
-  if (const auto welcomed = welcome(roster_.client(start.client), start.asker); !welcomed) {
-    start.asker.answer(welcomed.error());
-    remove_client(start.client);
+// The numbers go on from the last daemon's. One of its clients may have a name and no locked lease
+// yet, and would come back into a stranger's job, with that job's options.
+std::string Joining::new_job_name(uid_t uid, const std::string& program) {
+  for (;;) {
+    std::string name = text("{}-{}", public_name_of(program), ++last_job_number_);
+    if (roster_.find_job(uid, name) != nullptr) continue;
+    state_.save_job_number(last_job_number_);
+    return name;
   }
 }
 
 // Answers the Join, with what the client does not have yet of its lease and its stats page.
-Result<> Server::welcome(Client& client, const Asker& asker) {
+Result<> Joining::welcome(Client& client, const Reply& reply, const std::string& notice) {
   const Job& job = roster_.job(client.job);
   std::vector<UniqueFd> fds;
   if (!client.lease) {
-    if (!state_trouble_.empty() || !state_.is_whole()) mend_state();
-    if (!state_trouble_.empty()) return error(Status::system, "{}", state_trouble_);
-    TRY_VALUE(lease, state_.new_lease());
-    client.lease = std::move(lease);
-    TRY(roster_.write_lease(client));
-    TRY_VALUE(fd, client.lease->fd_for_client());
+    TRY_VALUE(fd, leases_.create(client));
     fds.push_back(std::move(fd));
   } else {
     // The record that it has covers all that it can have declared.
-    (void)roster_.write_lease(client);
+    (void)leases_.write(client);
   }
   if (!client.stats) {
     TRY_VALUE(fd, StatsPage::create());
@@ -249,67 +273,14 @@ Result<> Server::welcome(Client& client, const Asker& asker) {
     client.stats = std::move(page);
     fds.push_back(std::move(fd));
   }
-  if (!client.notice.empty()) {
-    log_info("To pid {} of {}: {}", client.pid, job.user.name, client.notice);
-  }
-  Message joined{wire::JoinedT{
-      .job = job.name, .lease = client.lease->name(), .notice = std::exchange(client.notice, {})}};
+  if (!notice.empty()) log_info("To pid {} of {}: {}", client.pid, job.user.name, notice);
+  Message joined{wire::JoinedT{.job = job.name, .lease = client.lease->name(), .notice = notice}};
   joined.fds = std::move(fds);
-  asker.answer(std::move(joined));
-  send_policy(client);
-  if (client.lease->awaits_lock()) send_renewal(client);
+  reply.send(std::move(joined));
+  roster_.send_policy(client);
+  if (client.lease->awaits_lock()) Leases::send_renewal(client);
   log_info("Pid {} of {} is in job {}.", client.pid, job.user.name, quote(job.name));
   return {};
-}
-
-void Server::send_policy(const Client& client) {
-  if (!client.session || !client.lease) return;
-  wire::PolicyT policy;
-  policy.wait_ms = milliseconds(ledger().job(client.job).terms.wait);
-  policy.idle_timeout_ms = milliseconds(policy_.idle_timeout);
-  for (const auto& [id, stake] : client.stakes) {
-    append(policy.ceilings, device(id).info().uuid, ledger().ceiling(client.job, id));
-  }
-  policy.options = roster_.job(client.job).options.to_wire();
-  client.session->send(std::move(policy));
-}
-
-// A client is gone when its lock is. Its socket can outlast it, in a child that it forked.
-void Server::check_leases(bool all) {
-  std::vector<std::shared_ptr<Session>> orphaned;
-  if (all) {
-    for (auto& [id, client] : roster_.clients()) {
-      if (!client.session || !client.lease) continue;
-      const bool locked = client.lease->is_locked();
-      if (std::exchange(client.lock_seen, locked) && !locked) orphaned.push_back(client.session);
-    }
-  }
-  for (const auto& session : orphaned) sessions_.close(*session);
-
-  for (auto entry = absent_.begin(); entry != absent_.end();) {
-    const Client& client = roster_.client(entry->first);
-    if (client.lease && client.lease->is_locked()) {
-      ++entry;
-    } else {
-      remove_client(entry->first);
-      entry = absent_.erase(entry);
-    }
-  }
-}
-
-void Server::remove_client(ClientId id) {
-  const JobId job = roster_.client(id).job;
-  named_.keep_only(roster_.client(id), {});
-  roster_.remove_client(id);
-  if (roster_.jobs().contains(job)) {
-    if (roster_.drop_options_of_command(roster_.job(job))) announce_options(job);
-    return;
-  }
-  std::erase_if(proposals_, [&](const auto& entry) {
-    if (entry.second.job != job) return false;
-    entry.second.asker.answer(error(Status::not_found, "The job has ended."));
-    return true;
-  });
 }
 
 }  // namespace vrampool

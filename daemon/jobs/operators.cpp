@@ -1,24 +1,22 @@
-// The requests of `vrampool status`, `why`, `set` and `trim`.
-#include <sys/mman.h>
-
-#include <cerrno>
+#include "daemon/jobs/operators.hpp"
 
 #include "base/text.hpp"
-#include "daemon/report/json.hpp"
-#include "daemon/report/privacy.hpp"
-#include "daemon/server.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 
-bool Server::is_administrator(const Session& session) const {
-  const auto group = accounts_.admin_group();
-  return session.user.uid == 0 || session.user.uid == geteuid() ||
-         (group && session.is_in_group(*group));
+Operators::Operators(Scheduler& scheduler, Dispatcher& dispatcher, const Ledger& ledger,
+                     Roster& roster, Proposals& proposals)
+    : scheduler_(scheduler), ledger_(ledger), roster_(roster), proposals_(proposals) {
+  dispatcher.add(this, &Operators::set_job, Cost::growing);
+  dispatcher.add(this, &Operators::trim, Cost::growing);
+  dispatcher.add(this, &Operators::on_reclaimed);
 }
 
 // With no name, all that the caller may change. With no user, the caller's own job comes first.
-Result<std::vector<JobId>> Server::jobs_to_change(const Session& session, const std::string& name,
-                                                  const std::string& user) {
+Result<std::vector<JobId>> Operators::jobs_to_change(const Session& session,
+                                                     const std::string& name,
+                                                     const std::string& user) {
   if (const Job* own = user.empty() ? roster_.find_job(session.user.uid, name) : nullptr) {
     return std::vector{own->id};
   }
@@ -28,7 +26,7 @@ Result<std::vector<JobId>> Server::jobs_to_change(const Session& session, const 
         (!user.empty() && user != job.user.name && user != std::to_string(job.user.uid))) {
       continue;
     }
-    if (job.user.uid == session.user.uid || is_administrator(session)) {
+    if (job.user.uid == session.user.uid || roster_.is_administrator(session)) {
       found.push_back(id);
     } else if (!name.empty() || !user.empty()) {
       return error(Status::denied, "Job {} belongs to {}. Ask them, or an administrator.",
@@ -44,51 +42,48 @@ Result<std::vector<JobId>> Server::jobs_to_change(const Session& session, const 
                found.size(), quote(name));
 }
 
-// A document can be larger than a message, so it travels as a file.
-Result<> Server::answer_with_json(const Asker& asker, const std::string& json) {
-  UniqueFd file{memfd_create("vrampool-json", MFD_CLOEXEC)};
-  if (!file || pwrite(file.get(), json.data(), json.size(), 0) != std::ssize(json)) {
-    return os_error(errno, "The daemon cannot write its answer");
-  }
-  Message reply{wire::DoneT{}};
-  reply.fds.push_back(std::move(file));
-  asker.answer(std::move(reply));
-  return {};
-}
-
-Result<> Server::tell_status(const Asker& asker) {
-  const Viewer viewer{asker.session->user.uid, is_administrator(*asker.session)};
-  return answer_with_json(asker, status_json(shown_to(viewer, snapshot())));
-}
-
-Result<> Server::tell_failures(const Asker& asker, const wire::GetFailuresT& question) {
-  const Viewer viewer{asker.session->user.uid, is_administrator(*asker.session)};
-  return answer_with_json(asker,
-                          failures_json(shown_to(viewer, failures_.records()), question.job));
-}
-
-Result<> Server::set_job(const Asker& asker, const wire::SetJobT& set) {
+Result<> Operators::set_job(const Reply& reply, const wire::SetJobT& set) {
   TRY(check_name("job name", set.job));
-  TRY_VALUE(jobs, jobs_to_change(*asker.session, set.job, set.user));
-  JobOptions options;
-  TRY(options.set_all(set.options));
+  TRY_VALUE(jobs, jobs_to_change(reply.session(), set.job, set.user));
+  JobOptions changes;
+  TRY(changes.set_all(set.options));
+  const auto on_accepted = [this, reply, id = jobs[0], changes] {
+    on_set(reply, roster_.job(id), changes);
+  };
   // An operator waits for idle chunks, and not for other jobs to end.
-  propose({.asker = asker, .job = jobs[0], .options = options, .deadline = Clock::now()});
+  proposals_.propose({.reply = reply,
+                      .job = jobs[0],
+                      .options = changes,
+                      .deadline = scheduler_.now(),
+                      .on_accepted = on_accepted});
   return {};
 }
 
-Result<> Server::trim(const Asker& asker, const wire::TrimT& trim) {
-  TRY_VALUE(jobs, jobs_to_change(*asker.session, trim.job, trim.user));
-  PendingTrim pending{.asker = asker, .deadline = Clock::now() + reclaim_patience};
+void Operators::on_set(const Reply& reply, Job& job, const JobOptions& changes) {
+  const auto& changed = changes.given();
+  job.changed_by_set = true;
+  for (const auto& [key, value] : changed) job.keys_of_command.erase(key);
+  log_info("{} changed the options of job {} of {}.", reply.session().user.name, quote(job.name),
+           job.user.name);
+  reply.send(wire::DoneT{});
+  // A process that is queued for the job's guarantee would lose its place, so only if need be.
+  if (!changed.contains("guarantee") && !changed.contains("priority")) return;
+  proposals_.propose_again(
+      [id = job.id](const Proposal& each) { return each.job == id && each.joining; });
+}
+
+Result<> Operators::trim(const Reply& reply, const wire::TrimT& trim) {
+  TRY_VALUE(jobs, jobs_to_change(reply.session(), trim.job, trim.user));
+  Trim pending{.reply = reply, .deadline = scheduler_.now() + reclaim_patience};
   for (const JobId job : jobs) {
-    for (const ClientId id : ledger().job(job).clients) {
+    for (const ClientId id : ledger_.job(job).clients) {
       const Client& client = roster_.client(id);
-      for (const auto& [where, stake] : client.stakes) {
-        if (!client.session || !ledger().held(id, where)) continue;
+      for (const auto& [device, there] : client.devices) {
+        if (!client.session || !ledger_.held(id, device)) continue;
         // Trims must not fill the socket of a client that is stopped.
         client.session->send_if_possible(
-            wire::ReclaimT{.device = device(where).info().uuid, .bytes = max_size.count()});
-        pending.awaited.emplace(id, where);
+            wire::ReclaimT{.device = roster_.devices()[device].uuid, .bytes = max_size.count()});
+        pending.awaited.emplace(id, device);
       }
     }
   }
@@ -96,12 +91,22 @@ Result<> Server::trim(const Asker& asker, const wire::TrimT& trim) {
   return {};
 }
 
-void Server::finish_trims(TimePoint now) {
-  std::erase_if(trims_, [&](const PendingTrim& trim) {
-    if (!trim.awaited.empty() && now < trim.deadline) return false;
-    trim.asker.answer(wire::DoneT{});
+void Operators::on_reclaimed(Session& session, const wire::ReclaimedT& reclaimed) {
+  const auto device = roster_.devices().find(reclaimed.device);
+  if (!session.client || !device) return;
+  for (Trim& each : trims_) each.awaited.erase({*session.client, *device});
+}
+
+void Operators::finish_trims(TimePoint now) {
+  std::erase_if(trims_, [&](const Trim& each) {
+    if (!each.awaited.empty() && now < each.deadline) return false;
+    each.reply.send(wire::DoneT{});
     return true;
   });
+}
+
+TimePoint Operators::due() const {
+  return trims_.empty() ? TimePoint::max() : trims_.front().deadline;
 }
 
 }  // namespace vrampool

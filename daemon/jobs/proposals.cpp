@@ -1,170 +1,179 @@
-// How a job's options change, whether a client brings them or an operator sets them.
-#include "base/text.hpp"
-#include "daemon/server.hpp"
-#include "daemon/system/log.hpp"
+#include "daemon/jobs/proposals.hpp"
 
 namespace vrampool {
+namespace {
 
-Result<JobOptions> Server::options_after(const Proposal& proposal) {
+Error job_has_ended() { return {Status::not_found, "The job has ended."}; }
+
+}  // namespace
+
+Proposals::Proposals(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
+                     Tickets& tickets, const PoolPolicy& policy, Explainer& explainer,
+                     SetAside set_aside)
+    : scheduler_(scheduler),
+      arbiter_(arbiter),
+      ledger_(arbiter.ledger()),
+      roster_(roster),
+      tickets_(tickets),
+      policy_(policy),
+      explainer_(explainer),
+      set_aside_(std::move(set_aside)) {
+  dispatcher.withdrawn.add([this](const Session& session, std::optional<RequestId> request) {
+    if (!request) take_from_queue([&](const Queued& each) { return each.reply.is_to(session); });
+  });
+  roster.job_ended.add([this](JobId job) {
+    const auto is_its = [job](const Queued& each) { return each.job == job; };
+    for (const Proposal& each : take_from_queue(is_its)) each.reply.send(job_has_ended());
+  });
+}
+
+// Runs again once the arbiter has admitted a higher guarantee, since the job may have changed.
+void Proposals::propose(Proposal proposal) {
+  Job& job = roster_.job(proposal.job);
+  auto options = options_after(proposal);
+  if (!options) return reject(proposal, options.error());
+
+  Terms terms = terms_after(proposal, *options);
+  const auto rises = [&](DeviceId id) {
+    return terms.devices[number(id)].guarantee > ledger_.job_on(job.id, id).guarantee;
+  };
+  if (std::ranges::any_of(roster_.devices().ids(), rises)) {
+    return queue(std::move(proposal), std::move(terms));
+  }
+  const JobOptions before = std::exchange(job.options, std::move(*options));
+  if (proposal.joining) roster_.client(*proposal.joining).admitted = true;
+  roster_.update_terms(job);
+  commit_eagerly(proposal, before, 0);
+}
+
+Result<JobOptions> Proposals::options_after(const Proposal& proposal) const {
   const Job& job = roster_.job(proposal.job);
+  const auto check = [&](const JobOptions& options, std::optional<ClientId> joining) {
+    const auto seen = roster_.devices_seen(job, joining ? &roster_.client(*joining) : nullptr);
+    return check_options(options, job.user, seen, policy_, roster_.devices());
+  };
   // Only an operator replaces what the job has.
   JobOptions options = proposal.joining ? job.options : proposal.options;
   options.fill_in(proposal.joining ? proposal.options : job.options);
   // What the job has already is not held against a newcomer, even if the caps have fallen since.
   if (options.given() != job.options.given()) {
-    const Client* joining = proposal.joining ? &roster_.client(*proposal.joining) : nullptr;
-    TRY(check_options(options, job.user, roster_.devices_seen(job, joining), policy_, devices_));
-    if (options.takes_turns() && !job.options.takes_turns()) TRY(check_turns(job.id));
+    TRY(check(options, proposal.joining));
+    if (options.takes_turns() && !job.options.takes_turns()) TRY(roster_.check_turns(job.id));
   }
   // An operator's must also suit the processes that are still queued.
-  for (const auto& [ticket, queued] : proposals_) {
+  for (const auto& [ticket, queued] : queued_) {
     if (proposal.joining || queued.job != job.id || !queued.joining) continue;
     JobOptions admitted = options;
     admitted.fill_in(queued.options);
-    TRY(check_options(admitted, job.user,
-                      roster_.devices_seen(job, &roster_.client(*queued.joining)), policy_,
-                      devices_));
+    TRY(check(admitted, queued.joining));
   }
   return options;
 }
 
-// Runs again once the arbiter has admitted a higher guarantee, since the job may have changed.
-void Server::propose(Proposal proposal) {
-  Job& job = roster_.job(proposal.job);
-  Client* joining = proposal.joining ? &roster_.client(*proposal.joining) : nullptr;
-  auto options = options_after(proposal);
-  if (!options) return reject(proposal, options.error());
-
-  Terms terms =
-      resolve_terms(*options, job.user, roster_.devices_seen(job, joining), policy_, devices_);
-  const bool rises = std::ranges::any_of(device_ids(devices_.size()), [&](DeviceId id) {
-    return terms.devices[number(id)].guarantee > ledger().job_on(job.id, id).guarantee;
-  });
-  if (rises) {
-    const Ticket ticket{++last_ticket_};
-    arbiter_.on_admission({ticket, job.id, std::move(terms), Clock::now(), proposal.deadline});
-    proposals_.emplace(ticket, std::move(proposal));
-    return;
-  }
-  const JobOptions before = std::exchange(job.options, std::move(*options));
-  if (joining != nullptr) joining->admitted = true;
-  roster_.update_terms(job);
-  commit_eagerly(proposal, before, 0);
+Terms Proposals::terms_after(const Proposal& proposal, const JobOptions& options) const {
+  const Job& job = roster_.job(proposal.job);
+  const Client* joining = proposal.joining ? &roster_.client(*proposal.joining) : nullptr;
+  return resolve_terms(options, job.user, roster_.devices_seen(job, joining), policy_,
+                       roster_.devices());
 }
 
-void Server::propose_again(const std::function<bool(const Proposal&)>& is_outdated) {
-  std::vector<Proposal> outdated;
-  std::erase_if(proposals_, [&](const auto& entry) {
-    if (!is_outdated(entry.second)) return false;
-    arbiter_.cancel(entry.first, Clock::now());
-    outdated.push_back(entry.second);
+JobOptions Proposals::expected_options(const Job& job) const {
+  JobOptions options = job.options;
+  for (const auto& [ticket, queued] : queued_) {
+    if (queued.job == job.id && queued.joining) options.fill_in(queued.options);
+  }
+  return options;
+}
+
+void Proposals::queue(Proposal proposal, Terms terms) {
+  const Ticket ticket = tickets_.next();
+  arbiter_.on_admission(
+      {ticket, proposal.job, std::move(terms), scheduler_.now(), proposal.deadline});
+  tickets_.await(ticket, proposal.reply, [this, ticket](const Action& answer) {
+    Proposal answered = std::move(queued_.extract(ticket).mapped());
+    if (std::holds_alternative<action::Admit>(answer)) return propose(std::move(answered));
+    refuse_guarantee(answered);
+  });
+  const Caps caps = roster_.caps_of(proposal.job);
+  queued_.emplace(ticket, Queued{std::move(proposal), caps});
+}
+
+std::vector<Proposal> Proposals::take_from_queue(
+    const std::function<bool(const Queued&)>& is_meant) {
+  std::vector<Proposal> taken;
+  std::erase_if(queued_, [&](const auto& entry) {
+    if (!is_meant(entry.second)) return false;
+    tickets_.cancel(entry.first);
+    taken.push_back(entry.second);
     return true;
   });
-  for (Proposal& proposal : outdated) {
+  return taken;
+}
+
+void Proposals::propose_again(const std::function<bool(const Proposal&)>& is_outdated) {
+  propose_each(take_from_queue(is_outdated));
+}
+
+void Proposals::follow_caps() {
+  propose_each(take_from_queue(
+      [this](const Queued& each) { return each.caps != roster_.caps_of(each.job); }));
+}
+
+void Proposals::propose_each(std::vector<Proposal> proposals) {
+  for (Proposal& proposal : proposals) {
     // The refusal of an earlier one can have ended the job.
     if (roster_.jobs().contains(proposal.job)) {
       propose(std::move(proposal));
     } else {
-      proposal.asker.answer(error(Status::not_found, "The job has ended."));
+      proposal.reply.send(job_has_ended());
     }
   }
 }
 
 // Makes the memory of an eager guarantee, one device after another, and then accepts.
-void Server::commit_eagerly(const Proposal& proposal, const JobOptions& before,
-                            size_t next_device) {
-  const auto& on_devices = ledger().job(proposal.job).on_devices;
-  const auto on_device = std::find_if(
-      on_devices.begin() + static_cast<ptrdiff_t>(next_device), on_devices.end(),
-      [](const JobOnDevice& each) { return each.eager && each.guarantee > each.held; });
-  if (on_device == on_devices.end()) return accept(proposal);
-
-  const DeviceId id{static_cast<uint32_t>(on_device - on_devices.begin())};
-  const auto then = [this, proposal, before, id](const Result<>& made) {
-    if (!roster_.jobs().contains(proposal.job)) {
-      return proposal.asker.answer(error(Status::not_found, "The job has ended."));
-    }
-    if (proposal.joining && proposal.asker.session->client != proposal.joining) return;
-    if (made) {
-      commit_eagerly(proposal, before, number(id) + 1);
-    } else {
-      const Error failure = record_failure(
-          roster_.client(proposal.joining.value_or(*ledger().job(proposal.job).clients.begin())),
-          id, Cause::driver, ledger().job_on(proposal.job, id).guarantee, 0_B,
-          made.error().message);
-      roster_.job(proposal.job).options = before;
-      reject(proposal, failure);
-    }
-    settle();
+void Proposals::commit_eagerly(const Proposal& proposal, const JobOptions& before,
+                               uint32_t next_device) {
+  const auto& ids = roster_.devices().ids();
+  const auto unmade = std::find_if(ids.begin() + next_device, ids.end(), [&](DeviceId id) {
+    const JobOnDevice& there = ledger_.job_on(proposal.job, id);
+    return there.eager && there.guarantee > there.held;
+  });
+  if (unmade == ids.end()) {
+    if (!proposal.options.given().empty()) roster_.announce_options(proposal.job);
+    return proposal.on_accepted();
+  }
+  const auto then = [this, proposal, before, id = *unmade](const Result<>& made) {
+    if (!roster_.jobs().contains(proposal.job)) return proposal.reply.send(job_has_ended());
+    if (proposal.joining && proposal.reply.session().client != proposal.joining) return;
+    if (made) return commit_eagerly(proposal, before, number(id) + 1);
+    const Error failure = explainer_.refuse({.client = client_to_name(proposal),
+                                             .device = id,
+                                             .cause = Cause::driver,
+                                             .asked = ledger_.job_on(proposal.job, id).guarantee,
+                                             .detail = made.error().message});
+    roster_.job(proposal.job).options = before;
+    reject(proposal, failure);
   };
-  device(id).keep_ballast(arbiter_.ballast(id), ledger().job(proposal.job).terms.wait, then);
+  set_aside_(*unmade, ledger_.job(proposal.job).terms.wait, then);
 }
 
-void Server::announce_options(JobId job) {
-  for (const ClientId id : ledger().job(job).clients) {
-    (void)roster_.write_lease(roster_.client(id));
-    send_policy(roster_.client(id));
-  }
-}
-
-void Server::accept(const Proposal& proposal) {
-  Job& job = roster_.job(proposal.job);
-  if (!proposal.options.given().empty()) announce_options(job.id);
-  if (!proposal.joining) {
-    const auto& changed = proposal.options.given();
-    job.changed_by_set = true;
-    for (const auto& [key, value] : changed) job.keys_of_command.erase(key);
-    log_info("{} changed the options of job {} of {}.", proposal.asker.session->user.name,
-             quote(job.name), job.user.name);
-    proposal.asker.answer(wire::DoneT{});
-    // A process that is queued for the job's guarantee would lose its place, so only if need be.
-    if (!changed.contains("guarantee") && !changed.contains("priority")) return;
-    return propose_again(
-        [id = job.id](const Proposal& each) { return each.job == id && each.joining; });
-  }
-  await_room(roster_.client(*proposal.joining), proposal.asker);
-}
-
-void Server::reject(const Proposal& proposal, const Error& failure) {
-  proposal.asker.answer(failure);
-  if (proposal.joining) return remove_client(*proposal.joining);
+void Proposals::reject(const Proposal& proposal, const Error& failure) {
+  proposal.reply.send(failure);
+  if (proposal.joining) return roster_.remove_client(*proposal.joining);
   // Takes back a guarantee that was admitted for it.
   roster_.update_terms(roster_.job(proposal.job));
 }
 
-void Server::refuse_guarantee(const Proposal& proposal) {
-  const Job& job = roster_.job(proposal.job);
-  const Client& client =
-      roster_.client(proposal.joining.value_or(*ledger().job(job.id).clients.begin()));
+void Proposals::refuse_guarantee(const Proposal& proposal) {
   const auto options = options_after(proposal);
   if (!options) return reject(proposal, options.error());
-  const Admission admission{
-      .job = job.id,
-      .terms =
-          resolve_terms(*options, job.user, roster_.devices_seen(job, &client), policy_, devices_)};
-  const auto [id, obstacle] = reporter_.obstacle(admission);
-  reject(proposal, record_failure(client, id, Cause::guarantee,
-                                  admission.terms.devices[number(id)].guarantee, 0_B, obstacle));
+  const Admission admission{.job = proposal.job, .terms = terms_after(proposal, *options)};
+  reject(proposal, explainer_.refuse_guarantee(client_to_name(proposal), admission));
 }
 
-// Ranks that gave up their turns on their own would hang in their collectives.
-Result<> Server::check_turns(JobId job, const Client* asking, DeviceId device) {
-  std::set<std::pair<ClientId, DeviceId>> users;
-  if (asking != nullptr) users.emplace(asking->id, device);
-  for (const ClientId id : ledger().job(job).clients) {
-    const Client& client = roster_.client(id);
-    for (const auto& [where, stake] : client.stakes) {
-      if (client.session &&
-          (stake.inherited || !stake.chunks.empty() || arbiter_.turn_holders(where).contains(id))) {
-        users.emplace(id, where);
-      }
-    }
-  }
-  if (users.size() <= 1) return {};
-  return error(Status::unsupported,
-               "A peak is for a job with one process on one GPU, and job {} uses more: ranks that "
-               "took turns would hang in their collectives. Give it a guarantee instead of a peak.",
-               quote(roster_.job(job).name));
+// A failure's record names a process.
+ClientId Proposals::client_to_name(const Proposal& proposal) const {
+  return proposal.joining.value_or(*ledger_.job(proposal.job).clients.begin());
 }
 
 }  // namespace vrampool

@@ -2,12 +2,15 @@
 
 #include "base/text.hpp"
 #include "daemon/system/log.hpp"
-#include "daemon/system/state_folder.hpp"
 
 namespace vrampool {
 namespace {
 
 constexpr size_t max_ended_jobs = 256;
+
+uint64_t milliseconds(Duration duration) {
+  return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
+}
 
 }  // namespace
 
@@ -23,17 +26,10 @@ Client* Roster::find_lease(const std::string& name) {
   return nullptr;
 }
 
-std::optional<DeviceId> Roster::find_device(const std::string& uuid) const {
-  for (uint32_t index = 0; index < devices_.size(); ++index) {
-    if (devices_[index]->info().uuid == uuid) return DeviceId{index};
-  }
-  return std::nullopt;
-}
-
 size_t Roster::clients_of(uid_t uid) const {
   size_t count = 0;
   for (const auto& [id, job] : jobs_) {
-    if (job.user.uid == uid) count += arbiter_.ledger().job(id).clients.size();
+    if (job.user.uid == uid) count += ledger_.job(id).clients.size();
   }
   return count;
 }
@@ -44,29 +40,44 @@ const JobOptions* Roster::last_options(uid_t uid, const std::string& name) const
   return job != ended_.end() ? &job->options : nullptr;
 }
 
-bool Roster::drop_options_of_command(Job& job) {
-  const auto is_launcher = [this](ClientId id) { return client(id).launcher; };
-  if (job.keys_of_command.empty() ||
-      !std::ranges::all_of(arbiter_.ledger().job(job.id).clients, is_launcher)) {
-    return false;
-  }
-  JobOptions kept;
-  for (const auto& [key, value] : job.options.given()) {
-    if (!job.keys_of_command.contains(key)) (void)kept.set(key, value);
-  }
-  job.options = std::move(kept);
-  job.keys_of_command.clear();
-  update_terms(job);
-  return true;
-}
-
 bool Roster::uses_memory(const Job& job) const {
-  for (const ClientId id : arbiter_.ledger().job(job.id).clients) {
-    for (const auto& [device, stake] : client(id).stakes) {
-      if (stake.has_context || stake.inherited) return true;
+  for (const ClientId id : ledger_.job(job.id).clients) {
+    for (const auto& [device, there] : client(id).devices) {
+      if (there.has_context || ledger_.held(id, device)) return true;
     }
   }
   return false;
+}
+
+bool Roster::is_administrator(const Session& session) const {
+  const auto group = accounts_.admin_group();
+  return session.user.uid == 0 || session.user.uid == geteuid() ||
+         (group && session.is_in_group(*group));
+}
+
+Result<Client*> Roster::client_of(const Session& session) {
+  Client* found = session.client ? &client(*session.client) : nullptr;
+  if (found != nullptr && found->lease) return found;
+  return error(Status::protocol, "This connection must join a job first.");
+}
+
+Result<std::pair<Client*, DeviceId>> Roster::client_on(const Session& session,
+                                                       const std::string& uuid) {
+  TRY_VALUE(found, client_of(session));
+  const auto device = devices_.find(uuid);
+  if (device && found->devices.contains(*device)) return std::pair{found, *device};
+  std::string pooled;
+  for (const DeviceId id : devices_.ids())
+    pooled += (pooled.empty() ? "" : ",") + devices_[id].uuid;
+  return error(Status::not_found,
+               "The device {} is not in the pool. Choose one that is: CUDA_VISIBLE_DEVICES={}",
+               quote(uuid), pooled);
+}
+
+void Roster::send(ClientId client, Message message) const {
+  const auto entry = clients_.find(client);
+  if (entry != clients_.end() && entry->second.session)
+    entry->second.session->send(std::move(message));
 }
 
 Client& Roster::add_client(const User& user, const std::string& job_name,
@@ -74,7 +85,7 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   const auto [name, is_new] = job_names_.try_emplace({user.uid, job_name}, JobId{++last_id_});
   const JobId job_id = name->second;
   if (is_new) {
-    const TimePoint now = Clock::now();
+    const TimePoint now = scheduler_.now();
     jobs_[job_id] = {.id = job_id, .name = job_name, .user = user, .began = now, .active_at = now};
     std::erase_if(ended_, [&](const Job& each) {
       return each.user.uid == user.uid && each.name == job_name;
@@ -87,8 +98,8 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   client.id = id;
   client.job = job_id;
   for (size_t ordinal = 0; ordinal < std::min(devices.size(), max_devices); ++ordinal) {
-    if (const auto device = find_device(devices[ordinal]->device)) {
-      client.stakes[*device].ordinal = ordinal;
+    if (const auto device = devices_.find(devices[ordinal]->device)) {
+      client.devices[*device].ordinal = ordinal;
     }
   }
   arbiter_.add_client(id, job_id);
@@ -96,47 +107,67 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   return client;
 }
 
-void Roster::detach(Client& client) {
+void Roster::disconnect(Client& client) {
   if (client.session) std::exchange(client.session, nullptr)->client.reset();
-  client.segments.clear();
   arbiter_.set_present(client.id, false);
-  for (auto& [device, stake] : client.stakes) {
-    if (!stake.chunks.empty()) devices_[number(device)]->release_all(client.id);
-    stake.chunks.clear();
-    set_inherited(client, device, arbiter_.ledger().held(client.id, device));
-  }
+  client_absent.tell(client);
 }
 
 void Roster::remove_client(ClientId id) {
   Client& client = clients_.at(id);
   Job& owner = job(client.job);
-  detach(client);
-  for (auto& [device, stake] : client.stakes) {
-    sample(client, device);
-    devices_[number(device)]->note_departure(stake.inherited, stake.has_context);
-    set_inherited(client, device, 0_B);
-  }
-  if (client.lease) client.lease->remove();
+  disconnect(client);
+  for (const auto& [device, there] : client.devices) sample(client, device);
+  client_ends.tell(client);
   owner.tally.remove_client(id);
   arbiter_.remove_client(id);
   clients_.erase(id);
 
-  if (!arbiter_.ledger().job(owner.id).clients.empty()) return update_terms(owner);
-  log_info("Job {} of {} has ended.", quote(owner.name), owner.user.name);
-  arbiter_.remove_job(owner.id);
-  job_names_.erase({owner.user.uid, owner.name});
-  Job ended = std::move(jobs_.extract(JobId{owner.id}).mapped());
-  if (!ended.changed_by_set) return;
-  if (ended_.size() == max_ended_jobs) ended_.pop_front();
-  ended_.push_back(std::move(ended));
+  if (ledger_.job(owner.id).clients.empty()) return end_job(owner);
+  update_terms(owner);
+  drop_options_of_command(owner);
+}
+
+// Once none but launchers are left.
+void Roster::drop_options_of_command(Job& job) {
+  const auto is_launcher = [this](ClientId id) { return client(id).launcher; };
+  if (job.keys_of_command.empty() ||
+      !std::ranges::all_of(ledger_.job(job.id).clients, is_launcher)) {
+    return;
+  }
+  JobOptions kept;
+  for (const auto& [key, value] : job.options.given()) {
+    if (!job.keys_of_command.contains(key)) (void)kept.set(key, value);
+  }
+  job.options = std::move(kept);
+  job.keys_of_command.clear();
+  update_terms(job);
+  announce_options(job.id);
+}
+
+void Roster::end_job(Job& job) {
+  const JobId id = job.id;
+  log_info("Job {} of {} has ended.", quote(job.name), job.user.name);
+  arbiter_.remove_job(id);
+  job_names_.erase({job.user.uid, job.name});
+  if (job.changed_by_set) {
+    if (ended_.size() == max_ended_jobs) ended_.pop_front();
+    ended_.push_back(std::move(job));
+  }
+  jobs_.erase(id);
+  job_ended.tell(id);
+}
+
+Caps Roster::caps_of(JobId id) const {
+  return policy_.caps_of(job(id).user.uid, job(id).user.name);
 }
 
 std::set<DeviceId> Roster::devices_seen(const Job& job, const Client* joining) const {
   std::set<DeviceId> seen;
-  for (const ClientId id : arbiter_.ledger().job(job.id).clients) {
+  for (const ClientId id : ledger_.job(job.id).clients) {
     const Client& member = client(id);
     if (!member.admitted && &member != joining) continue;
-    for (const auto& [device, stake] : member.stakes) seen.insert(device);
+    for (const auto& [device, there] : member.devices) seen.insert(device);
   }
   return seen;
 }
@@ -151,103 +182,57 @@ void Roster::update_all_terms() {
     job.user = user_of(job.user.uid);
     update_terms(job);
   }
+  for (const auto& [id, client] : clients_) send_policy(client);
 }
 
-void Roster::set_inherited(Client& client, DeviceId device, Bytes bytes) {
-  devices_[number(device)]->change_inherited(
-      std::exchange(client.stakes.at(device).inherited, bytes), bytes);
+void Roster::announce_options(JobId job) {
+  options_changed.tell(job);
+  for (const ClientId id : ledger_.job(job).clients) send_policy(client(id));
 }
 
-bool Roster::note_context(Client& client, DeviceId device) {
-  if (std::exchange(client.stakes.at(device).has_context, true)) return false;
-  devices_[number(device)]->note_context();
-  return true;
+void Roster::send_policy(const Client& client) const {
+  if (!client.session || !client.lease) return;
+  wire::PolicyT policy;
+  policy.wait_ms = milliseconds(ledger_.job(client.job).terms.wait);
+  policy.idle_timeout_ms = milliseconds(policy_.idle_timeout);
+  for (const auto& [device, there] : client.devices) {
+    append(policy.ceilings, devices_[device].uuid, ledger_.ceiling(client.job, device));
+  }
+  policy.options = job(client.job).options.to_wire();
+  client.session->send(std::move(policy));
+}
+
+// Ranks that gave up their turns on their own would hang in their collectives.
+Result<> Roster::check_turns(JobId id, const Client* asking, DeviceId device) const {
+  std::set<std::pair<ClientId, DeviceId>> users;
+  if (asking != nullptr) users.emplace(asking->id, device);
+  for (const ClientId member : ledger_.job(id).clients) {
+    if (!client(member).session) continue;
+    const auto is_its = [&](const Waiter& waiter) { return waiter.client == member; };
+    for (const auto& [where, there] : client(member).devices) {
+      if (ledger_.held(member, where) || arbiter_.turn_holders(where).contains(member) ||
+          std::ranges::any_of(arbiter_.waiters(where), is_its)) {
+        users.emplace(member, where);
+      }
+    }
+  }
+  if (users.size() <= 1) return {};
+  return error(Status::unsupported,
+               "A peak is for a job with one process on one GPU, and job {} uses more: ranks that "
+               "took turns would hang in their collectives. Give it a guarantee instead of a peak.",
+               quote(job(id).name));
 }
 
 const StatsSample& Roster::sample(Client& client, DeviceId device) {
-  Stake& stake = client.stakes.at(device);
-  if (const auto fresh = client.stats ? client.stats->slot(stake.ordinal).read() : std::nullopt) {
+  ClientOnDevice& there = client.devices.at(device);
+  if (const auto fresh = client.stats ? client.stats->slot(there.ordinal).read() : std::nullopt) {
     Job& owner = job(client.job);
-    const TimePoint now = Clock::now();
-    if (fresh->allocations != stake.sample.allocations) owner.active_at = now;
+    const TimePoint now = scheduler_.now();
+    if (fresh->allocations != there.sample.allocations) owner.active_at = now;
     owner.tally.on_allocations(client.id, device, fresh->allocations, now);
-    stake.sample = *fresh;
+    there.sample = *fresh;
   }
-  return stake.sample;
-}
-
-Result<> Roster::write_lease(const Client& client) const {
-  if (!client.lease) return {};
-  const Job& owner = job(client.job);
-  const Pace& pace = arbiter_.pace(client.id);
-  wire::LeaseT record;
-  record.uid = owner.user.uid;
-  record.pid = client.pid;
-  record.job = owner.name;
-  record.job_began = std::chrono::nanoseconds{owner.began.time_since_epoch()}.count();
-  record.options = owner.options.to_wire();
-  record.command = client.command;
-  record.origin = client.origin;
-  if (client.lease->awaits_lock()) record.awaits_lock_in = this_boot();
-  record.steps = pace.steps;
-  record.busy_bytes = pace.floor.count();
-  record.peak_busy_bytes = pace.high.count();
-  for (const auto& [device, stake] : client.stakes) {
-    const std::string& uuid = devices_[number(device)]->info().uuid;
-    append(record.devices, uuid, arbiter_.ledger().held(client.id, device));
-    if (arbiter_.turn_holders(device).contains(client.id)) {
-      const Bytes claim = arbiter_.ledger().job_on(owner.id, device).claim;
-      record.turn = std::make_unique<wire::DeviceBytesT>(
-          wire::DeviceBytesT{.device = uuid, .bytes = claim.count()});
-    }
-  }
-  for (const auto& [id, hold] : client.holds) {
-    record.holds.emplace_back(id, hold.segment, hold.write, hold.filling);
-  }
-  return client.lease->write(record);
-}
-
-void Roster::restore(std::vector<std::pair<LeaseFile, wire::LeaseT>> leases) {
-  // Jobs get their ids in the order of their age.
-  std::sort(leases.begin(), leases.end(),
-            [](const auto& a, const auto& b) { return a.second.job_began < b.second.job_began; });
-  const auto bytes = [](uint64_t count) { return std::min(Bytes{count}, max_size); };
-  for (auto& [lease, record] : leases) {
-    Client& client =
-        add_client(user_of(record.uid), printable(record.job, max_name_bytes), record.devices);
-    client.pid = record.pid;
-    client.command = printable(record.command, max_command_bytes);
-    client.origin = printable(record.origin, max_command_bytes);
-    client.lease = std::move(lease);
-    client.admitted = client.lock_seen = true;
-    for (const wire::Attachment& hold : record.holds) {
-      client.holds[hold.id()] = {hold.segment(), hold.write(), hold.filling()};
-    }
-
-    Job& owner = job(client.job);
-    owner.began = TimePoint{std::chrono::nanoseconds{record.job_began}};
-    for (const auto& option : record.options) {
-      if (const auto set = owner.options.set(option->key, option->value); !set) {
-        log_warning("Job {} loses an option. {}", quote(owner.name), set.error().message);
-      }
-    }
-    update_terms(owner);
-    for (const auto& holding : record.devices) {
-      const auto device = find_device(holding->device);
-      if (!device) continue;
-      arbiter_.restore_held(client.id, *device, bytes(holding->bytes));
-      arbiter_.restore_guarantee(owner.id, *device,
-                                 arbiter_.ledger().allowance(owner.id, *device).guarantee);
-      if (record.turn && record.turn->device == holding->device && owner.options.takes_turns()) {
-        arbiter_.restore_turn(client.id, *device, bytes(record.turn->bytes), Clock::now());
-      }
-    }
-    owner.tally.inherit_steps(client.id, record.steps);
-    arbiter_.restore_pace(client.id,
-                          {record.steps, bytes(record.busy_bytes), bytes(record.peak_busy_bytes)});
-    detach(client);
-  }
-  if (!leases.empty()) log_info("Took over {} clients from the last daemon.", leases.size());
+  return there.sample;
 }
 
 }  // namespace vrampool

@@ -3,19 +3,20 @@
 
 #include <set>
 
-#include "daemon/memory/pool_device.hpp"
+#include "daemon/jobs/device_list.hpp"
 #include "daemon/policy/ledger.hpp"
 #include "daemon/system/accounts.hpp"
+#include "daemon/system/config.hpp"
 
 namespace vrampool {
 
 // The guarantee is on the devices that the job's processes see. Whatever is past the user's caps is
 // cut down to them, since the caps can be lowered under a running job.
 Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
-                    const PoolPolicy& policy, const PoolDevices& devices);
+                    const PoolPolicy& policy, const DeviceList& devices);
 
 // Refuses options that could never be met.
 Result<> check_options(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
-                       const PoolPolicy& policy, const PoolDevices& devices);
+                       const PoolPolicy& policy, const DeviceList& devices);
 
 }  // namespace vrampool

@@ -2,7 +2,6 @@
 
 #include "base/scope_exit.hpp"
 #include "base/timeline.hpp"
-#include "ipc/message.hpp"
 
 namespace vrampool {
 namespace {
@@ -17,11 +16,11 @@ auto ChunkStore::timed(const char* name, Call call) {
   const TimelineRange range{name};
   const TimePoint began = Clock::now();
   {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     call_began_ = began;
   }
   const ScopeExit finish{[&] {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     call_began_.reset();
     latencies_[name].add(Clock::now() - began);
   }};
@@ -39,25 +38,41 @@ void ChunkStore::drop(Handle handle) {
   timed("release", [&] { const Handle released = std::move(handle); });
 }
 
-Result<std::vector<UniqueFd>> ChunkStore::create(ClientId client,
-                                                 const std::vector<ChunkOrder>& chunks,
+Result<std::vector<UniqueFd>> ChunkStore::create(ClientId owner, const Batch& batch,
                                                  BallastUse ballast) {
-  shed_ballast(std::min(ballast.left, ballast_size_ - ballast.taken));
-  ScopeExit roll_back{[&] { release(client, chunks); }};
-  for (const ChunkOrder& chunk : chunks) {
+  const TimelineRange range{"create", batch.bytes()};
+  shed_ballast(std::min(ballast.left, ballast_size_.beyond(ballast.taken)));
+  if (batch.kind == ChunkKind::named) return make_named(batch);
+
+  ScopeExit roll_back{[&] { release(owner, batch, {}); }};
+  for (const SizedChunk& chunk : batch.chunks) {
     TRY_VALUE(handle, make(chunk.size));
-    chunks_.emplace(std::pair{client, chunk.id}, std::move(handle));
+    chunks_.emplace(std::pair{owner, chunk.id}, std::move(handle));
   }
-  TRY_VALUE(fds, export_fds(client, {chunks.data(), std::min(chunks.size(), max_message_fds)}));
+  const size_t first = std::min(batch.chunks.size(), max_message_fds);
+  TRY_VALUE(fds, export_fds(owner, {batch.chunks.data(), first}));
   roll_back.dismiss();
   return std::move(fds);
 }
 
-Result<std::vector<UniqueFd>> ChunkStore::export_fds(ClientId client,
-                                                     std::span<const ChunkOrder> chunks) {
+Result<std::vector<UniqueFd>> ChunkStore::make_named(const Batch& batch) {
   std::vector<UniqueFd> fds;
-  for (const ChunkOrder& chunk : chunks) {
-    const auto entry = chunks_.find({client, chunk.id});
+  for (const SizedChunk& chunk : batch.chunks) {
+    TRY_VALUE(handle, make(chunk.size, Sharing::shared));
+    auto fd = timed("export", [&] { return backend_.export_fd(handle); });
+    drop(std::move(handle));
+    if (!fd) return fd.error();
+    fds.push_back(std::move(*fd));
+  }
+  adopt(batch.bytes());
+  return fds;
+}
+
+Result<std::vector<UniqueFd>> ChunkStore::export_fds(ClientId owner,
+                                                     std::span<const SizedChunk> chunks) {
+  std::vector<UniqueFd> fds;
+  for (const SizedChunk& chunk : chunks) {
+    const auto entry = chunks_.find({owner, chunk.id});
     if (entry == chunks_.end()) {
       return error(Status::not_found, "This daemon has no chunk {} of this client's.",
                    number(chunk.id));
@@ -68,37 +83,15 @@ Result<std::vector<UniqueFd>> ChunkStore::export_fds(ClientId client,
   return fds;
 }
 
-void ChunkStore::release(ClientId client, const std::vector<ChunkOrder>& chunks) {
-  for (const ChunkOrder& chunk : chunks) {
-    if (auto entry = chunks_.extract({client, chunk.id})) drop(std::move(entry.mapped()));
+void ChunkStore::release(ClientId owner, const Batch& batch, std::vector<UniqueFd> fds) {
+  if (batch.kind == ChunkKind::named) {
+    timed("release", [&] { fds.clear(); });
+    size_ -= batch.bytes();
+    return;
   }
-}
-
-void ChunkStore::release_all(ClientId client) {
-  for (auto entry = chunks_.lower_bound({client, ChunkId{}});
-       entry != chunks_.end() && entry->first.first == client; entry = chunks_.erase(entry)) {
-    drop(std::move(entry->second));
+  for (const SizedChunk& chunk : batch.chunks) {
+    if (auto entry = chunks_.extract({owner, chunk.id})) drop(std::move(entry.mapped()));
   }
-}
-
-Result<std::vector<UniqueFd>> ChunkStore::create_named(const std::vector<Bytes>& sizes) {
-  std::vector<UniqueFd> fds;
-  Bytes made;
-  for (const Bytes size : sizes) {
-    TRY_VALUE(handle, make(size, Sharing::shared));
-    auto fd = timed("export", [&] { return backend_.export_fd(handle); });
-    drop(std::move(handle));
-    if (!fd) return fd.error();
-    fds.push_back(std::move(*fd));
-    made += size;
-  }
-  adopt_named(made);
-  return fds;
-}
-
-void ChunkStore::release_named(std::vector<UniqueFd> fds, Bytes size) {
-  timed("release", [&] { fds.clear(); });
-  size_ -= size;
 }
 
 void ChunkStore::shed_ballast(Bytes down_to) {
@@ -121,16 +114,16 @@ Result<> ChunkStore::keep_ballast(Bytes size) {
 
 Result<std::optional<Bytes>> ChunkStore::used_by_others() {
   TRY_VALUE(used, timed("measure", [&] { return backend_.used(ordinal_); }));
-  return used ? std::optional{*used - size_} : std::nullopt;
+  return used ? std::optional{used->beyond(size_)} : std::nullopt;
 }
 
 Duration ChunkStore::busy_for(TimePoint now) const {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return now - call_began_.value_or(now);
 }
 
 std::map<std::string, Latencies> ChunkStore::latencies() const {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return latencies_;
 }
 

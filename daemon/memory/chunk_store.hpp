@@ -2,9 +2,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.hpp"
+#include "daemon/memory/chunk.hpp"
 #include "device/backend.hpp"
 #include "metrics/snapshot.hpp"
 
@@ -16,29 +17,19 @@ struct BallastUse {
   Bytes left;
 };
 
-struct ChunkOrder {
-  ChunkId id;
-  Bytes size;
-};
-
 // For the device's worker alone, but for the two questions at the end. No call waits for memory,
 // since all the device's other work would wait with it.
 class ChunkStore {
  public:
   ChunkStore(Backend& backend, int ordinal) : backend_(backend), ordinal_(ordinal) {}
 
-  // All the chunks or none. Gives the first chunks' fds.
-  Result<std::vector<UniqueFd>> create(ClientId client, const std::vector<ChunkOrder>& chunks,
-                                       BallastUse ballast);
-  Result<std::vector<UniqueFd>> export_fds(ClientId client, std::span<const ChunkOrder> chunks);
-  void release(ClientId client, const std::vector<ChunkOrder>& chunks);
-  void release_all(ClientId client);
-
-  // Chunks of a named segment, all or none. Each is kept as its fd alone, which is all that the
-  // next daemon would have of it, and still counts as the store's.
-  Result<std::vector<UniqueFd>> create_named(const std::vector<Bytes>& sizes);
-  void adopt_named(Bytes size) { size_ += size; }
-  void release_named(std::vector<UniqueFd> fds, Bytes size);
+  // All the chunks or none. Gives the fds of a client's first chunks, or of all that are named.
+  Result<std::vector<UniqueFd>> create(ClientId owner, const Batch& batch, BallastUse ballast);
+  Result<std::vector<UniqueFd>> export_fds(ClientId owner, std::span<const SizedChunk> chunks);
+  // `fds` are those that the chunks were kept as.
+  void release(ClientId owner, const Batch& batch, std::vector<UniqueFd> fds);
+  // Named chunks of an earlier daemon's count as the store's too.
+  void adopt(Bytes size) { size_ += size; }
 
   // Ballast is memory that is held only so that no program outside the pool can take it.
   Result<> keep_ballast(Bytes size);
@@ -54,6 +45,7 @@ class ChunkStore {
   template <class Call>
   auto timed(const char* name, Call call);
   Result<Handle> make(Bytes size, Sharing sharing = Sharing::one_tenant);
+  Result<std::vector<UniqueFd>> make_named(const Batch& batch);
   void drop(Handle handle);
   void shed_ballast(Bytes down_to);
 
@@ -64,9 +56,9 @@ class ChunkStore {
   Bytes ballast_size_;
   Bytes size_;
 
-  mutable std::mutex mutex_;
-  std::optional<TimePoint> call_began_;
-  std::map<std::string, Latencies> latencies_;
+  mutable Mutex mutex_;
+  std::optional<TimePoint> call_began_ GUARDED_BY(mutex_);
+  std::map<std::string, Latencies> latencies_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

@@ -1,8 +1,6 @@
 #include "daemon/memory/loans.hpp"
 
-#include <fcntl.h>
-
-#include <cerrno>
+#include "base/text.hpp"
 
 namespace vrampool {
 namespace {
@@ -12,77 +10,97 @@ constexpr Duration least_patience = 10s;
 
 Error not_there() { return error(Status::not_found, "The lender no longer has these chunks."); }
 
-Message granted_with(std::span<const UniqueFd> fds) {
-  Message reply{wire::GrantedT{}};
+Message granted_copies(Fds fds) {
+  std::vector<UniqueFd> copies;
   for (const UniqueFd& fd : fds) {
-    if (!reply.fds.emplace_back(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0))) {
-      return os_error(errno, "The daemon cannot pass on a chunk");
-    }
+    TRY_VALUE(copy, copy_of(fd));
+    copies.push_back(std::move(copy));
   }
-  return reply;
+  return granted(std::move(copies));
 }
 
 }  // namespace
 
-void Recalls::add(const Asker& asker, const wire::FetchT& fetch, Duration wait) {
-  const TimePoint now = Clock::now();
-  pending_.emplace(++last_number_, Pending{.asker = asker,
-                                           .fetch = fetch,
-                                           .since = now,
-                                           .patience = std::max(wait, least_patience),
-                                           .told_at = now});
-}
-
-void Recalls::on_recalled(const Session& from, uint64_t number, std::span<const UniqueFd> fds) {
-  const auto entry = pending_.find(number);
-  if (entry == pending_.end() || entry->second.asked.lock().get() != &from) return;
-  const Pending& pending = entry->second;
-  pending.asker.answer(fds.size() == pending.fetch.chunks.size() ? granted_with(fds)
-                                                                 : Message{not_there()});
-  pending_.erase(entry);
-}
-
-void Recalls::cancel(const Session& session, std::optional<RequestId> request) {
-  std::erase_if(pending_, [&](const auto& entry) {
-    const Asker& asker = entry.second.asker;
-    if (asker.session.get() != &session || (request && asker.request != *request)) return false;
-    asker.answer(error(Status::interrupted, "The request was cancelled."));
-    return true;
+Loans::Loans(Scheduler& scheduler, Dispatcher& dispatcher, const Ledger& ledger, Roster& roster,
+             Devices& devices, const Chunks& chunks)
+    : scheduler_(scheduler), ledger_(ledger), roster_(roster), devices_(devices), chunks_(chunks) {
+  dispatcher.add(this, &Loans::fetch);
+  dispatcher.add(this, &Loans::on_recalled);
+  dispatcher.withdrawn.add([this](const Session& session, std::optional<RequestId> request) {
+    std::erase_if(recalls_, [&](const auto& entry) {
+      if (!entry.second.reply.is_to(session, request)) return false;
+      entry.second.reply.send(cancellation());
+      return true;
+    });
   });
 }
 
-void Recalls::settle(TimePoint now) {
-  for (auto entry = pending_.begin(); entry != pending_.end();) {
-    entry = advance(entry->first, entry->second, now) ? std::next(entry) : pending_.erase(entry);
+Result<> Loans::fetch(const Reply& reply, const wire::FetchT& fetch) {
+  TRY_VALUE(place, roster_.client_on(reply.session(), fetch.device));
+  const Client& borrower = *place.first;
+  const DeviceId device = place.second;
+  TRY_VALUE(chunks,
+            read_chunks(fetch.chunks, max_message_fds, devices_[device].info().granularity));
+  const Client* lender = fetch.lender.empty() ? &borrower : roster_.find_lease(fetch.lender);
+  // The answer is the same for another user's lease as for none.
+  if (lender == nullptr ||
+      roster_.job(lender->job).user.uid != roster_.job(borrower.job).user.uid) {
+    return error(Status::not_found, "This user has no client with the lease {}.",
+                 quote(fetch.lender));
+  }
+  const auto is_inherited = [&](const SizedChunk& chunk) {
+    return chunks_.find(lender->id, device, chunk.id) == nullptr;
+  };
+  if (fetch.kept && lender->devices.contains(device) && std::ranges::any_of(chunks, is_inherited)) {
+    const TimePoint now = scheduler_.now();
+    const Duration patience = std::max(ledger_.job(borrower.job).terms.wait, least_patience);
+    reply.set_reminder(now + 1s);
+    recalls_.emplace(++last_number_, Recall{reply, fetch, now, patience});
+    return {};
+  }
+  devices_[device].export_fds(lender->id, std::move(chunks),
+                              [reply](Result<std::vector<UniqueFd>> fds) {
+                                reply.send(fds ? granted(std::move(*fds)) : Message{fds.error()});
+                              });
+  return {};
+}
+
+void Loans::advance_recalls(TimePoint now) {
+  for (auto entry = recalls_.begin(); entry != recalls_.end();) {
+    entry = advance(entry->first, entry->second, now) ? std::next(entry) : recalls_.erase(entry);
   }
 }
 
-bool Recalls::advance(uint64_t number, Pending& pending, TimePoint now) {
-  const Client* lender = roster_.find_lease(pending.fetch.lender);
+bool Loans::advance(uint64_t number, Recall& recall, TimePoint now) {
+  const Client* lender = roster_.find_lease(recall.fetch.lender);
   if (lender == nullptr) {
-    pending.asker.answer(not_there());
+    recall.reply.send(not_there());
     return false;
   }
-  if (now - pending.since >= pending.patience) {
-    pending.asker.answer(
-        error(Status::no_daemon,
-              "This block is older than the daemon, so its sender must hand it on, "
-              "and pid {} has not in {}. If that is stopped, continue it.",
-              lender->pid, pending.patience));
+  if (now - recall.since >= recall.patience) {
+    recall.reply.send(error(Status::no_daemon,
+                            "This block is older than the daemon, so its sender must hand it on, "
+                            "and pid {} has not in {}. If that is stopped, continue it.",
+                            lender->pid, recall.patience));
     return false;
   }
-  if (lender->session && lender->session != pending.asked.lock()) {
-    pending.asked = lender->session;
+  if (lender->session && lender->session != recall.asked.lock()) {
+    recall.asked = lender->session;
     lender->session->send(wire::RecallT{
-        .number = number, .device = pending.fetch.device, .chunks = pending.fetch.chunks});
+        .number = number, .device = recall.fetch.device, .chunks = recall.fetch.chunks});
   }
-  if (now >= pending.told_at + 1s) {
-    pending.told_at = now;
-    Message queued{wire::QueuedT{.reason = text("Its sender, pid {}, is silent.", lender->pid)}};
-    queued.request = pending.asker.request;
-    pending.asker.session->send_if_possible(std::move(queued));
+  if (now >= recall.reply.reminder_due()) {
+    recall.reply.remind(now, text("Its sender, pid {}, is silent.", lender->pid));
   }
   return true;
+}
+
+void Loans::on_recalled(Session& session, const wire::RecalledT& recalled, Fds fds) {
+  const auto entry = recalls_.find(recalled.number);
+  if (entry == recalls_.end() || entry->second.asked.lock().get() != &session) return;
+  const Recall& recall = entry->second;
+  recall.reply.send(fds.size() == recall.fetch.chunks.size() ? granted_copies(fds) : not_there());
+  recalls_.erase(entry);
 }
 
 }  // namespace vrampool

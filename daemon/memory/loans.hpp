@@ -1,40 +1,45 @@
-// Fetches of lent chunks on which this daemon has no handle. Their lender is asked for its fds,
-// which go on to the borrower. The daemon neither imports nor keeps them.
+// The fds of a client's chunks, for itself or for a borrower of the same user's.
+//
+// If this daemon has no handle on a lent chunk, it recalls the lender's own fd, and passes that on.
+// It neither imports nor keeps it.
 #pragma once
 
 #include "daemon/jobs/roster.hpp"
+#include "daemon/memory/chunks.hpp"
+#include "daemon/transport/dispatcher.hpp"
 
 namespace vrampool {
 
-class Recalls {
+class Loans {
  public:
-  explicit Recalls(Roster& roster) : roster_(roster) {}
+  Loans(Scheduler& scheduler, Dispatcher& dispatcher, const Ledger& ledger, Roster& roster,
+        Devices& devices, const Chunks& chunks);
 
-  // The caller has checked that the lender is the asker's own user's. `wait` is the borrower's.
-  void add(const Asker& asker, const wire::FetchT& fetch, Duration wait);
-  void on_recalled(const Session& from, uint64_t number, std::span<const UniqueFd> fds);
-  // With no request, all of the session's.
-  void cancel(const Session& session, std::optional<RequestId> request = {});
   // Asks the lenders that are connected, and gives up on those that are gone or late.
-  void settle(TimePoint now);
+  void advance_recalls(TimePoint now);
 
  private:
-  struct Pending {
-    Asker asker;
+  struct Recall {
+    Reply reply;
     wire::FetchT fetch;
     TimePoint since;
     Duration patience;
-    TimePoint told_at;
     // A lender that reconnects is asked again.
     std::weak_ptr<Session> asked;
   };
 
+  Result<> fetch(const Reply& reply, const wire::FetchT& fetch);
   // False if it has been answered.
-  bool advance(uint64_t number, Pending& pending, TimePoint now);
+  bool advance(uint64_t number, Recall& recall, TimePoint now);
+  void on_recalled(Session& session, const wire::RecalledT& recalled, Fds fds);
 
+  Scheduler& scheduler_;
+  const Ledger& ledger_;
   Roster& roster_;
+  Devices& devices_;
+  const Chunks& chunks_;
   uint64_t last_number_ = 0;
-  std::map<uint64_t, Pending> pending_;
+  std::map<uint64_t, Recall> recalls_;
 };
 
 }  // namespace vrampool

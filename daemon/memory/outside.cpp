@@ -27,11 +27,13 @@ void Outside::expect_back(Bytes bytes, TimePoint now) {
 void Outside::note_measurement(Bytes seen, const Mark& mark, TimePoint now) {
   if (seen != measured()) unsettled_until_ = now + release_lag;
   const Bytes before = lasting_;
-  lingering_ = std::min(lingering_ + (mark.departed - measured_up_to_.departed), seen - lasting_);
+  lingering_ =
+      std::min(lingering_ + (mark.departed - measured_up_to_.departed), seen.beyond(lasting_));
   lasting_ = seen - lingering_;
-  passing_ -= before - lasting_;
+  passing_ = passing_.beyond(before.beyond(lasting_));
   // What appears just after a release may be the released chunks themselves.
-  if (const Bytes late = std::min(lasting_ - before, mark.released - measured_up_to_.released)) {
+  if (const Bytes late =
+          std::min(lasting_.beyond(before), mark.released - measured_up_to_.released)) {
     expect_back(late, now);
   }
   measured_up_to_ = mark;
@@ -49,7 +51,7 @@ void Outside::note_no_measurement(const Mark& mark) {
 
 Card Outside::card(Bytes memory, TimePoint now) const {
   const bool overdue = now >= expected_until_;
-  return {.left = memory - total(),
+  return {.left = memory.beyond(total()),
           .outside = lasting_,
           .returning = total() - lasting_ + (overdue && !lingering_ ? 0_B : passing_),
           .overdue = overdue,

@@ -1,12 +1,6 @@
 #include "daemon/memory/pool_device.hpp"
 
-#include <set>
-
-#include "base/text.hpp"
-#include "base/timeline.hpp"
-#include "base/uuid.hpp"
 #include "daemon/system/log.hpp"
-#include "ipc/stats_page.hpp"
 
 namespace vrampool {
 namespace {
@@ -17,25 +11,26 @@ constexpr Duration longest_retry_pause = 100ms;
 
 }  // namespace
 
-PoolDevice::PoolDevice(EventLoop& loop, Backend& backend, int ordinal)
-    : backend_(backend),
+PoolDevice::PoolDevice(Scheduler& scheduler, Backend& backend, int ordinal)
+    : scheduler_(scheduler),
+      backend_(backend),
       ordinal_(ordinal),
       store_(backend, ordinal),
-      worker_(loop, text("vrampoold-gpu{}", ordinal)) {}
+      worker_(scheduler, text("vrampoold-gpu{}", ordinal)) {}
 
 void PoolDevice::apply(const PoolPolicy& policy) {
   const Bytes total = info().total;
   headroom_ = policy.headroom.of(total);
-  size_ = policy.capacity ? policy.capacity->of(total) : total - headroom_;
+  size_ = policy.capacity ? policy.capacity->of(total) : total.beyond(headroom_);
   // Pages of the host that nobody touches cost nothing, so its pool may be larger than its memory.
-  if (backend_.kind() == BackendKind::cuda) size_ = std::min(size_, total - headroom_);
+  if (backend_.kind() == BackendKind::cuda) size_ = std::min(size_, total.beyond(headroom_));
   size_ = size_.round_down(info().granularity);
 }
 
 Bytes PoolDevice::capacity() const {
   if (backend_.kind() == BackendKind::host) return size_;
   return std::min(size_,
-                  (info().total - outside_.total() - headroom_).round_down(info().granularity));
+                  info().total.beyond(outside_.total() + headroom_).round_down(info().granularity));
 }
 
 Card PoolDevice::card(TimePoint now) const {
@@ -43,89 +38,72 @@ Card PoolDevice::card(TimePoint now) const {
   Card card = outside_.card(info().total, now);
   card.headroom = headroom_;
   // Room that can never be had is not worth anybody's chunks, nor anybody's wait.
-  if (assumed_context >= info().total - headroom_) card.context = card.spare = 0_B;
+  if (assumed_context >= info().total.beyond(headroom_)) card.context = card.spare = 0_B;
   return card;
 }
 
-void PoolDevice::create(ClientId client, std::vector<ChunkOrder> chunks, BallastUse ballast,
-                        OnFds then) {
-  worker_.run(
-      [this, client, chunks = std::move(chunks), ballast] {
-        Bytes size;
-        for (const ChunkOrder& chunk : chunks) size += chunk.size;
-        const TimelineRange range{"create", size};
-        return store_.create(client, chunks, ballast);
-      },
-      [this, then = std::move(then)](Result<std::vector<UniqueFd>> fds) {
-        on_made(std::move(fds), then);
-      });
-}
-
-void PoolDevice::on_made(Result<std::vector<UniqueFd>> fds, const OnFds& then) {
-  note_outcome(fds ? nullptr : &fds.error());
-  if (fds.status() != Status::out_of_memory) return then(std::move(fds));
-  measure([then, failure = fds.error()] { then(failure); });
+void PoolDevice::create(ClientId owner, Batch batch, BallastUse ballast, OnFds then) {
+  worker_.run([this, owner, batch = std::move(batch),
+               ballast] { return store_.create(owner, batch, ballast); },
+              [this, then = std::move(then)](Result<std::vector<UniqueFd>> fds) {
+                note_outcome(fds ? nullptr : &fds.error());
+                if (fds.status() != Status::out_of_memory) return then(std::move(fds));
+                measure([then, failure = fds.error()] { then(failure); });
+              });
 }
 
 // A second try is always worth it, since the ledger now knows of whatever has grown outside the
 // pool. More are only while the driver may still be freeing memory that NVML does not show.
-std::optional<TimePoint> PoolDevice::retry_at(Refusals& refusals, Duration wait) {
-  const TimePoint now = Clock::now();
-  if (refusals.count++ == 0) {
-    refusals.first = now;
+std::optional<TimePoint> PoolDevice::retry_at(Attempts& attempts, Duration wait) {
+  const TimePoint now = scheduler_.now();
+  if (attempts.count++ == 0) {
+    attempts.first = now;
   } else if (!outside_.is_unsettled(now) ||
-             now >= refusals.first + std::max(wait, driver_patience)) {
+             now >= attempts.first + std::max(wait, driver_patience)) {
     return std::nullopt;
   }
-  const Duration pause = std::min<Duration>(now - refusals.first, longest_retry_pause);
+  const Duration pause = std::min<Duration>(now - attempts.first, longest_retry_pause);
   retrying_until_ = std::max(retrying_until_, now + pause + longest_retry_pause);
   return now + pause;
 }
 
-void PoolDevice::export_fds(ClientId client, std::vector<ChunkOrder> chunks, OnFds then) {
+void PoolDevice::export_fds(ClientId owner, std::vector<SizedChunk> chunks, OnFds then) {
   worker_.run(
-      [this, client, chunks = std::move(chunks)] { return store_.export_fds(client, chunks); },
+      [this, owner, chunks = std::move(chunks)] { return store_.export_fds(owner, chunks); },
       std::move(then));
 }
 
-void PoolDevice::release(ClientId client, std::vector<ChunkOrder> chunks) {
-  for (const ChunkOrder& chunk : chunks) outside_.note_release(chunk.size, Clock::now());
-  worker_.run([this, client, chunks = std::move(chunks)] { store_.release(client, chunks); });
-}
-
-void PoolDevice::release_all(ClientId client) {
-  worker_.run([this, client] { store_.release_all(client); });
-}
-
-void PoolDevice::create_named(std::vector<Bytes> sizes, OnFds then) {
-  worker_.run([this, sizes = std::move(sizes)] { return store_.create_named(sizes); },
-              [this, then = std::move(then)](Result<std::vector<UniqueFd>> fds) {
-                on_made(std::move(fds), then);
-              });
-}
-
-void PoolDevice::adopt_named(Bytes size) {
-  worker_.run([this, size] { store_.adopt_named(size); });
-}
-
-void PoolDevice::release_named(std::vector<UniqueFd> fds, Bytes size) {
-  // systemd closes its copies of the fds a moment later.
-  note_departure(size, /*had_context=*/false);
-  worker_.run([this, size, closing = std::make_shared<std::vector<UniqueFd>>(std::move(fds))] {
-    store_.release_named(std::move(*closing), size);
+void PoolDevice::release(ClientId owner, Batch batch, std::vector<UniqueFd> fds) {
+  if (batch.kind == ChunkKind::named) {
+    // systemd closes its copies of the fds a moment later.
+    note_departure(batch.bytes(), /*had_context=*/false);
+  } else {
+    outside_.note_release(batch.bytes(), scheduler_.now());
+  }
+  worker_.run([this, owner, batch = std::move(batch),
+               closing = std::make_shared<std::vector<UniqueFd>>(std::move(fds))] {
+    store_.release(owner, batch, std::move(*closing));
   });
+}
+
+void PoolDevice::forget(ClientId owner, Batch batch) {
+  worker_.run([this, owner, batch = std::move(batch)] { store_.release(owner, batch, {}); });
+}
+
+void PoolDevice::adopt(Bytes size) {
+  worker_.run([this, size] { store_.adopt(size); });
 }
 
 void PoolDevice::keep_ballast(Bytes size) {
   size = size.round_down(info().granularity);
-  if (size == ballast_ || (size > ballast_ && Clock::now() < retrying_until_)) return;
-  outside_.note_release(std::exchange(ballast_, size) - size, Clock::now());
+  if (size == ballast_ || (size > ballast_ && scheduler_.now() < retrying_until_)) return;
+  outside_.note_release(std::exchange(ballast_, size).beyond(size), scheduler_.now());
   make_ballast({});
 }
 
 void PoolDevice::keep_ballast(Bytes size, Duration wait, std::function<void(Result<>)> then) {
   size = size.round_down(info().granularity);
-  outside_.note_release(std::exchange(ballast_, size) - size, Clock::now());
+  outside_.note_release(std::exchange(ballast_, size).beyond(size), scheduler_.now());
   make_ballast({{wait, std::move(then)}});
 }
 
@@ -137,7 +115,7 @@ void PoolDevice::make_ballast(std::vector<BallastWaiter> waiters) {
     }
     ballast_is_short_ = !kept;
     for (BallastWaiter waiter : waiters) {
-      if (kept.status() == Status::out_of_memory && retry_at(waiter.refusals, waiter.wait)) {
+      if (kept.status() == Status::out_of_memory && retry_at(waiter.attempts, waiter.wait)) {
         ballast_waiters_.push_back(std::move(waiter));
       } else {
         waiter.then(kept);
@@ -149,20 +127,20 @@ void PoolDevice::make_ballast(std::vector<BallastWaiter> waiters) {
 
 void PoolDevice::note_departure(Bytes held, bool had_context) {
   if (backend_.kind() == BackendKind::cuda)
-    outside_.note_departure(held, had_context, Clock::now());
+    outside_.note_departure(held, had_context, scheduler_.now());
 }
 
 // Ballast that is short is tried again with each measurement.
 void PoolDevice::measure(std::function<void()> then) {
   ++measuring_;
-  if (!ballast_waiters_.empty() || (ballast_is_short_ && Clock::now() >= retrying_until_)) {
+  if (!ballast_waiters_.empty() || (ballast_is_short_ && scheduler_.now() >= retrying_until_)) {
     make_ballast(std::exchange(ballast_waiters_, {}));
   }
   worker_.run([this] { return store_.used_by_others(); },
               [this, mark = outside_.mark(), inherited = inherited_,
                then = std::move(then)](const Result<std::optional<Bytes>>& used) {
                 --measuring_;
-                measured_at_ = Clock::now();
+                measured_at_ = scheduler_.now();
                 note_measurement(used, mark, inherited);
                 then();
               });
@@ -186,7 +164,7 @@ void PoolDevice::note_measurement(const Result<std::optional<Bytes>>& used,
   }
   measurable_ = true;
   measure_failure_.clear();
-  outside_.note_measurement(used->value_or(0_B) - inherited, mark, measured_at_);
+  outside_.note_measurement(used->value_or(0_B).beyond(inherited), mark, measured_at_);
 }
 
 void PoolDevice::note_outcome(const Error* failure) {
@@ -211,36 +189,10 @@ void PoolDevice::describe(DeviceSnapshot& snapshot) const {
   if (failing || (measurable_ && !measure_failure_.empty())) {
     snapshot.health = Health::lost;
     snapshot.trouble = failing ? last_failure_ : measure_failure_;
-  } else if (const Duration busy = store_.busy_for(Clock::now()); busy >= slow_call) {
+  } else if (const Duration busy = store_.busy_for(scheduler_.now()); busy >= slow_call) {
     snapshot.health = Health::slow;
     snapshot.trouble = text("A driver call has been running for {}. Check `nvidia-smi`.", busy);
   }
-}
-
-Result<PoolDevices> open_devices(EventLoop& loop, Backend& backend,
-                                 const std::vector<std::string>& wanted) {
-  const auto all = backend.devices();
-  std::set<std::string> missing;
-  for (const std::string& name : wanted) missing.insert(lowercase(as_gpu_uuid(name)));
-  PoolDevices devices;
-  std::string known;
-  for (int ordinal = 0; ordinal < std::ssize(all); ++ordinal) {
-    known += text("{}{} ({})", ordinal == 0 ? "" : ", ", ordinal, all[ordinal].uuid);
-    const size_t mentions =
-        missing.erase(std::to_string(ordinal)) + missing.erase(lowercase(all[ordinal].uuid));
-    if (wanted.empty() || mentions != 0) {
-      devices.push_back(std::make_unique<PoolDevice>(loop, backend, ordinal));
-    }
-  }
-  if (!missing.empty()) {
-    return error(Status::not_found, "There is no device {}. Set `devices` to some of these: {}.",
-                 quote(*missing.begin()), known);
-  }
-  if (devices.empty() || devices.size() > max_devices) {
-    return error(Status::unsupported, "There are {} GPUs, and a pool has 1 to {}. Set `devices`.",
-                 devices.size(), max_devices);
-  }
-  return devices;
 }
 
 }  // namespace vrampool

@@ -9,7 +9,7 @@
 namespace vrampool {
 
 // How often the driver has said "out of memory" to one request.
-struct Refusals {
+struct Attempts {
   int count = 0;
   TimePoint first;
 };
@@ -20,7 +20,7 @@ class PoolDevice {
  public:
   using OnFds = std::function<void(Result<std::vector<UniqueFd>>)>;
 
-  PoolDevice(EventLoop& loop, Backend& backend, int ordinal);
+  PoolDevice(Scheduler& scheduler, Backend& backend, int ordinal);
 
   const DeviceInfo& info() const { return backend_.devices()[ordinal_]; }
   int ordinal() const { return ordinal_; }
@@ -30,17 +30,16 @@ class PoolDevice {
   Bytes capacity() const;
   Card card(TimePoint now) const;
 
-  void create(ClientId client, std::vector<ChunkOrder> chunks, BallastUse ballast, OnFds then);
-  void export_fds(ClientId client, std::vector<ChunkOrder> chunks, OnFds then);
-  void release(ClientId client, std::vector<ChunkOrder> chunks);
-  void release_all(ClientId client);
-  // Counts a refusal, and says when to try again, if at all. `wait` is the job's.
-  std::optional<TimePoint> retry_at(Refusals& refusals, Duration wait);
-
-  void create_named(std::vector<Bytes> sizes, OnFds then);
-  // Takes over an earlier daemon's.
-  void adopt_named(Bytes size);
-  void release_named(std::vector<UniqueFd> fds, Bytes size);
+  void create(ClientId owner, Batch batch, BallastUse ballast, OnFds then);
+  void export_fds(ClientId owner, std::vector<SizedChunk> chunks, OnFds then);
+  // For chunks that nobody maps.
+  void release(ClientId owner, Batch batch, std::vector<UniqueFd> fds);
+  // For those that their client may still map, and that so stay in use.
+  void forget(ClientId owner, Batch batch);
+  // Takes over an earlier daemon's named chunks.
+  void adopt(Bytes size);
+  // Counts an attempt that failed, and says when to try again, if at all. `wait` is the job's.
+  std::optional<TimePoint> retry_at(Attempts& attempts, Duration wait);
 
   void keep_ballast(Bytes size);
   // Calls back once it is whole, or the driver has refused it for good.
@@ -67,15 +66,15 @@ class PoolDevice {
   struct BallastWaiter {
     Duration wait;
     std::function<void(Result<>)> then;
-    Refusals refusals;
+    Attempts attempts;
   };
 
-  void on_made(Result<std::vector<UniqueFd>> fds, const OnFds& then);
   void make_ballast(std::vector<BallastWaiter> waiters);
   void note_measurement(const Result<std::optional<Bytes>>& used, const Outside::Mark& mark,
                         Bytes inherited);
   void note_outcome(const Error* failure);
 
+  Scheduler& scheduler_;
   Backend& backend_;
   const int ordinal_;
   Bytes size_;
@@ -97,11 +96,5 @@ class PoolDevice {
   ChunkStore store_;
   Worker worker_;
 };
-
-using PoolDevices = std::vector<std::unique_ptr<PoolDevice>>;
-
-// Those that `wanted` names, by UUID or index, or all.
-Result<PoolDevices> open_devices(EventLoop& loop, Backend& backend,
-                                 const std::vector<std::string>& wanted);
 
 }  // namespace vrampool

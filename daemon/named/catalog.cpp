@@ -1,9 +1,9 @@
-// Whose name a request means, and who may open or remove what it names.
-#include <sys/stat.h>
+#include "daemon/named/catalog.hpp"
 
 #include "base/quantity.hpp"
 #include "base/text.hpp"
-#include "daemon/named/named_segments.hpp"
+#include "daemon/named/state_file.hpp"
+#include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {
@@ -13,8 +13,18 @@ constexpr uid_t no_user = -1;
 
 }  // namespace
 
+Catalog::Catalog(Arbiter& arbiter, Roster& roster, const PoolPolicy& policy, StateFolder& state)
+    : arbiter_(arbiter), roster_(roster), policy_(policy), file_(state.segments_file()) {
+  state.must_be_written.add([this] { save_or_warn(); });
+}
+
+NamedSegment* Catalog::find(uid_t owner, const std::string& name) const {
+  const auto entry = names_.find({owner, name});
+  return entry != names_.end() ? entry->second : nullptr;
+}
+
 // With no look-up: a user who matters here has a segment, or is the caller.
-Result<uid_t> NamedSegments::find_owner(const Session& session, const std::string& owner) const {
+Result<uid_t> Catalog::find_owner(const Session& session, const std::string& owner) const {
   if (const auto uid = parse_integer(owner, 0, no_user - 1)) return static_cast<uid_t>(*uid);
   if (owner.empty() || owner == session.user.name) return session.user.uid;
   uid_t found = no_user;
@@ -30,62 +40,84 @@ Result<uid_t> NamedSegments::find_owner(const Session& session, const std::strin
   return found;
 }
 
-Error NamedSegments::no_such_segment(const Session& session, const std::string& owner,
-                                     const Name& name) const {
-  const auto namesake = std::ranges::find_if(
-      names_, [&](const auto& entry) { return entry.first.second == name.second; });
-  const bool own = name.first == session.user.uid;
+Error Catalog::no_such_segment(const Session& session, const std::string& owner, uid_t uid,
+                               const std::string& name) const {
+  const auto namesake =
+      std::ranges::find_if(names_, [&](const auto& entry) { return entry.first.second == name; });
+  const bool own = uid == session.user.uid;
   std::string advice = own ? "`vrampool segment ls` lists yours."
                            : "Only they can create it. `vrampool status` lists every user's.";
   if (namesake != names_.end()) {
     advice += text(" User {0} has one of that name: give {0} as the `owner` if you mean it.",
                    namesake->second->owner.name);
   }
-  return error(Status::not_found, "There is no segment {} of user {}. {}", quote(name.second),
+  return error(Status::not_found, "There is no segment {} of user {}. {}", quote(name),
                own ? session.user.name : printable(owner), advice);
 }
 
-// As for a file.
-Result<> NamedSegments::check_access(const Session& session, const Segment& segment, bool write) {
-  const SegmentRecord& record = segment.record;
-  const int shift = session.user.uid == record.uid ? 6 : session.is_in_group(record.gid) ? 3 : 0;
-  const uint32_t needed = S_IROTH | (write ? S_IWOTH : 0);
-  if (session.user.uid == 0 || (record.mode >> shift & needed) == needed) return {};
-  return error(Status::denied,
-               "Segment {} belongs to {}, and its mode of {:04o} with group {} does not let {} {} "
-               "it. Its owner can create it again with a wider mode.",
-               quote(record.name), segment.owner.name, record.mode, record.gid, session.user.name,
-               write ? "write" : "read");
+std::set<uid_t> Catalog::owners() const {
+  std::set<uid_t> uids;
+  for (const auto& [id, segment] : segments_) uids.insert(segment.owner.uid);
+  return uids;
 }
 
-Result<> NamedSegments::remove(const Asker& asker, const std::string& owner,
-                               const std::string& name, bool administrator) {
-  const Session& session = *asker.session;
-  TRY(check_name("segment name", name));
-  TRY_VALUE(uid, find_owner(session, owner));
-  const auto known = names_.find({uid, name});
-  if (known == names_.end()) return no_such_segment(session, owner, {uid, name});
-  Segment& segment = *known->second;
-  if (uid != session.user.uid && !administrator) {
-    return error(Status::denied, "Segment {} belongs to {}. Ask them, or an administrator.",
-                 quote(name), segment.owner.name);
-  }
+NamedSegment& Catalog::add(SegmentRecord record, User owner) {
+  NamedSegment& segment = segments_[record.id];
+  segment.record = std::move(record);
+  segment.owner = std::move(owner);
+  segment.job = JobId{roster_.new_id()};
+  segment.account = ClientId{roster_.new_id()};
+  arbiter_.add_job(segment.job, segment.owner.uid);
+  set_terms(segment, {});
+  arbiter_.add_client(segment.account, segment.job);
+  if (!segment.record.removed) names_[{segment.record.uid, segment.record.name}] = &segment;
+  changed = true;
+  return segment;
+}
+
+void Catalog::unlink(NamedSegment& segment) {
+  SegmentRecord& record = segment.record;
+  if (!std::exchange(record.removed, true)) names_.erase({record.uid, record.name});
+  changed = true;
+}
+
+Result<> Catalog::unlink_and_save(NamedSegment& segment) {
+  segment.record.removed = true;
+  auto saved = save();
+  segment.record.removed = false;
+  if (saved) unlink(segment);
+  return saved;
+}
+
+NamedSegment Catalog::extract(NamedSegment& segment) {
   unlink(segment);
-  if (auto saved = save(); !saved) {
-    segment.record.removed = false;
-    names_[segment.name()] = &segment;
-    return saved;
-  }
-  asker.answer(wire::DoneT{});
-  return {};
+  return std::move(segments_.extract(uint64_t{segment.record.id}).mapped());
 }
 
-Result<std::vector<SegmentSnapshot>> NamedSegments::snapshot_of(const Session& session,
-                                                                const std::string& owner) const {
-  TRY_VALUE(uid, find_owner(session, owner));
-  std::vector<SegmentSnapshot> segments = snapshot();
-  std::erase_if(segments, [&](const SegmentSnapshot& each) { return each.uid != uid; });
-  return segments;
+void Catalog::set_terms(const NamedSegment& segment, const Terms& of_job) {
+  const Terms of_owner = resolve_terms({}, segment.owner, {}, policy_, roster_.devices());
+  arbiter_.set_terms(segment.job, {.priority = of_job.priority,
+                                   .wait = of_job.wait,
+                                   .named = true,
+                                   .devices = of_owner.devices});
+}
+
+void Catalog::update_owners() {
+  for (auto& [id, segment] : segments_) {
+    segment.owner = roster_.user_of(segment.owner.uid);
+    set_terms(segment, arbiter_.ledger().job(segment.job).terms);
+  }
+}
+
+Result<> Catalog::save() const {
+  std::vector<const SegmentRecord*> records;
+  records.reserve(segments_.size());
+  for (const auto& [id, segment] : segments_) records.push_back(&segment.record);
+  return save_segments(file_, records);
+}
+
+void Catalog::save_or_warn() const {
+  if (const auto saved = save(); !saved) log_warning("{}", saved.error().message);
 }
 
 }  // namespace vrampool

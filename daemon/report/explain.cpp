@@ -16,7 +16,7 @@ struct Holder {
   }
 };
 
-std::string rule(const Refusal& refusal, Bytes held) {
+std::string rule(const RefusedJob& refusal, Bytes held) {
   switch (refusal.cause) {
     case Cause::oversize:
       if (!refusal.segment.empty()) return text("the whole pool has {} there", refusal.size);
@@ -39,7 +39,7 @@ std::string rule(const Refusal& refusal, Bytes held) {
   return text("the pool stayed full for the job's wait of {}", refusal.wait);
 }
 
-std::string remedy(const Refusal& refusal, const DeviceSnapshot& device, const Usage& own,
+std::string remedy(const RefusedJob& refusal, const DeviceSnapshot& device, const Usage& own,
                    bool alone) {
   if (refusal.cause == Cause::limit) return "use less, or raise the limit with `vrampool set`";
   if (refusal.cause == Cause::user_cap) {
@@ -65,10 +65,10 @@ std::string remedy(const Refusal& refusal, const DeviceSnapshot& device, const U
     if (refusal.cause == Cause::timeout) advice += "; or allow more time with --wait";
   }
   if (refusal.cause != Cause::oversize && device.capacity < refusal.size &&
-      device.outside >= refusal.asked - device.free) {
+      device.outside >= refusal.asked.beyond(device.free)) {
     advice += ". Ending programs outside the pool (see `nvidia-smi`) would also make room";
   }
-  if (device.named && device.named >= refusal.asked - device.free) {
+  if (device.named && device.named >= refusal.asked.beyond(device.free)) {
     advice += ". Named segments can be removed with `vrampool segment rm`";
   }
   if (own.trapped() >= refusal.asked) {
@@ -111,7 +111,7 @@ std::string segment_lines(const Snapshot& snapshot, const std::string& uuid) {
 
 }  // namespace
 
-std::string explain(const Refusal& refusal, const Snapshot& snapshot) {
+std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
   const DeviceSnapshot& device = snapshot.devices[number(refusal.device)];
   std::vector<Holder> holders;
   Usage own;

@@ -2,29 +2,21 @@
 // help.
 #pragma once
 
-#include "daemon/policy/ledger.hpp"
+#include "daemon/jobs/explainer.hpp"
 
 namespace vrampool {
 
-struct Refusal {
-  Cause cause;
+// A refusal, with the terms of the job that met it.
+struct RefusedJob : Refusal {
   std::string job;
   uid_t uid;
-  DeviceId device;
-  Bytes asked;
-  // The block that the chunks were for, if known.
-  Bytes block;
   Bytes size;  // of the pool on that device
   Allowance allowance;
   Duration wait;
   bool takes_turns;
-  // The driver's message, or the obstacle to a guarantee.
-  std::string detail;
-  // The named segment that the job asked for, if it did.
-  std::string segment;
 };
 
 // The first line stands alone.
-std::string explain(const Refusal& refusal, const Snapshot& snapshot);
+std::string explain(const RefusedJob& refusal, const Snapshot& snapshot);
 
 }  // namespace vrampool

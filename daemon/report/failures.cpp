@@ -1,61 +1,76 @@
-// Requests that are refused. Each failure is counted, logged and recorded here, so that the
-// metrics, the log and `vrampool why` agree.
-#include "daemon/server.hpp"
+#include "daemon/report/failures.hpp"
+
+#include "daemon/report/explain.hpp"
 #include "daemon/system/limits.hpp"
 #include "daemon/system/log.hpp"
 
 namespace vrampool {
 
-Server::Failure Server::describe_failure(const Client& client, DeviceId id, Cause cause,
-                                         Bytes asked, Bytes block, const std::string& detail,
-                                         const std::string& segment) {
-  const Job& job = roster_.job(client.job);
-  const Terms& terms = ledger().job(job.id).terms;
-  std::string message =
-      explain({cause, job.name, job.user.uid, id, asked, block, device(id).size(),
-               terms.devices[number(id)], terms.wait, terms.turns != Turns::none, detail, segment},
-              reporter_.snapshot());
-  return {job.id,
-          id,
-          cause,
-          {std::time(nullptr), job.name, job.user.name, job.user.uid, client.pid, client.command,
-           client.origin, device(id).info().uuid, cause_names[number(cause)], std::move(message)}};
+Failures::Failures(Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster, Reporter& reporter,
+                   const Blockers& blockers, StateFolder& state)
+    : arbiter_(arbiter),
+      roster_(roster),
+      reporter_(reporter),
+      blockers_(blockers),
+      log_(state.failures_file()) {
+  dispatcher.add(this, &Failures::on_verdict);
+  roster.client_absent.add([this](const Client& client) { record_undecided(client.id); });
+  state.must_be_written.add([this] { log_.rewrite(); });
 }
 
-void Server::record(const Failure& failure) {
+Error Failures::refuse(const Refusal& refusal) {
+  const Failure failure = describe(refusal);
+  record(failure);
+  return failure.error();
+}
+
+Error Failures::refuse_until_verdict(const Refusal& refusal, RequestId request) {
+  auto& undecided = undecided_[refusal.client];
+  if (undecided.size() >= max_unanswered_requests) return refuse(refusal);
+  const Failure failure = describe(refusal);
+  undecided.emplace(request, failure);
+  return failure.error();
+}
+
+Error Failures::refuse_guarantee(ClientId client, const Admission& admission) {
+  const auto [device, obstacle] = blockers_.obstacle(admission);
+  return refuse({.client = client,
+                 .device = device,
+                 .cause = Cause::guarantee,
+                 .asked = admission.terms.devices[number(device)].guarantee,
+                 .detail = obstacle});
+}
+
+Failures::Failure Failures::describe(const Refusal& refusal) {
+  const Client& client = roster_.client(refusal.client);
+  const Job& job = roster_.job(client.job);
+  const Terms& terms = arbiter_.ledger().job(job.id).terms;
+  const DeviceList::Entry& device = roster_.devices()[refusal.device];
+  std::string message =
+      explain({refusal, job.name, job.user.uid, device.size, terms.devices[number(refusal.device)],
+               terms.wait, terms.turns != Turns::none},
+              reporter_.snapshot());
+  return {job.id,
+          refusal.device,
+          refusal.cause,
+          {std::time(nullptr), job.name, job.user.name, job.user.uid, client.pid, client.command,
+           client.origin, device.uuid, cause_names[number(refusal.cause)], std::move(message)}};
+}
+
+void Failures::record(const Failure& failure) {
   const std::string& message = failure.record.message;
   arbiter_.count_failure(failure.job, failure.device, failure.cause);
   log_warning("{}", message.substr(0, message.find('\n')));
-  failures_.add(failure.record);
+  log_.add(failure.record);
 }
 
-Error Server::record_failure(const Client& client, DeviceId id, Cause cause, Bytes asked,
-                             Bytes block, const std::string& detail, const std::string& segment) {
-  const Failure failure = describe_failure(client, id, cause, asked, block, detail, segment);
-  record(failure);
-  return {Status::out_of_memory, failure.record.message};
-}
-
-void Server::refuse_growth(const PendingGrow& pending, Cause cause, const Error& reason) {
-  const Request& request = pending.request;
-  Failure failure = describe_failure(roster_.client(request.client), request.device, cause,
-                                     request.bytes, pending.block, reason.message, {});
-  const Error reply{reason.status, failure.record.message};
-  const bool may_recover = pending.may_recover && reason.status == Status::out_of_memory;
-  if (may_recover && undecided_[request.client].size() < max_unanswered_requests) {
-    undecided_[request.client].emplace(pending.asker.request, std::move(failure));
-  } else {
-    record(failure);
-  }
-  fail(pending, reply);
-}
-
-void Server::on_verdict(ClientId client, const wire::VerdictT& verdict) {
-  const auto entry = undecided_[client].extract(RequestId{verdict.request});
+void Failures::on_verdict(Session& session, const wire::VerdictT& verdict) {
+  if (!session.client) return;
+  const auto entry = undecided_[*session.client].extract(RequestId{verdict.request});
   if (entry && !verdict.recovered) record(entry.mapped());
 }
 
-void Server::record_undecided(ClientId client) {
+void Failures::record_undecided(ClientId client) {
   const auto entry = undecided_.extract(client);
   if (!entry) return;
   for (const auto& [request, failure] : entry.mapped()) record(failure);

@@ -1,7 +1,5 @@
 #include "daemon/report/privacy.hpp"
 
-#include "base/text.hpp"
-
 namespace vrampool {
 namespace {
 
@@ -24,11 +22,6 @@ Snapshot shown_to(const Viewer& viewer, Snapshot snapshot) {
 std::deque<FailureRecord> shown_to(const Viewer& viewer, std::deque<FailureRecord> records) {
   for (FailureRecord& record : records) withhold(viewer, record.uid, record);
   return records;
-}
-
-std::string public_name_of(const std::string& program) {
-  const bool is_word = !program.empty() && program.find_first_of(" \t\n=") == std::string::npos;
-  return is_word ? printable(program, 64) : "job";
 }
 
 }  // namespace vrampool

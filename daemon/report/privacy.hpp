@@ -17,8 +17,4 @@ struct Viewer {
 Snapshot shown_to(const Viewer& viewer, Snapshot snapshot);
 std::deque<FailureRecord> shown_to(const Viewer& viewer, std::deque<FailureRecord> records);
 
-// What a job with no name is called after, for everyone to see. A `program` that reads like a piece
-// of a command line, as a process's own title can, is not used.
-std::string public_name_of(const std::string& program);
-
 }  // namespace vrampool

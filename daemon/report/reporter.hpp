@@ -1,40 +1,50 @@
-// Snapshots of the pool, and sentences on who waits for whom.
+// Snapshots of the pool, for the status, the metrics and the explanation of a failure.
 #pragma once
 
-#include "daemon/named/named_segments.hpp"
+#include "daemon/named/waits.hpp"
+#include "daemon/report/blockers.hpp"
 
 namespace vrampool {
 
 class Reporter {
  public:
-  Reporter(const Arbiter& arbiter, Roster& roster, const NamedSegments& named,
-           const PoolDevices& devices)
-      : arbiter_(arbiter),
+  Reporter(Scheduler& scheduler, const Arbiter& arbiter, Roster& roster, const Devices& devices,
+           const Catalog& catalog, const Waits& waits, const Blockers& blockers,
+           const StateFolder& state, BackendKind backend)
+      : scheduler_(scheduler),
+        arbiter_(arbiter),
         ledger_(arbiter.ledger()),
         roster_(roster),
-        named_(named),
-        devices_(devices) {}
+        devices_(devices),
+        catalog_(catalog),
+        waits_(waits),
+        blockers_(blockers),
+        state_(state),
+        backend_(backend) {}
 
-  // Its devices, jobs and named segments.
+  void set_metrics_address(std::string address) { metrics_address_ = std::move(address); }
   Snapshot snapshot();
-  std::string blocker(const Waiter& waiter) const;
-  std::string blocker(const Admission& admission) const;
-  std::string blocker(const Start& start) const;
-  // Where a guarantee cannot be had, and a clause on why.
-  std::pair<DeviceId, std::string> obstacle(const Admission& admission) const;
+  // By name.
+  std::vector<SegmentSnapshot> segments() const;
 
  private:
+  DeviceSnapshot describe(DeviceId id, const std::vector<JobSnapshot>& jobs) const;
   JobSnapshot describe(const Job& job, TimePoint now);
   JobOnDeviceSnapshot describe(const Job& job, DeviceId device);
-  std::string largest_holder(DeviceId device, JobId except) const;
-  std::string name_of(JobId job) const;
-  const std::string& uuid_of(DeviceId id) const { return devices_[number(id)]->info().uuid; }
+  SegmentSnapshot describe(const NamedSegment& segment) const;
 
+  Scheduler& scheduler_;
   const Arbiter& arbiter_;
   const Ledger& ledger_;
   Roster& roster_;
-  const NamedSegments& named_;
-  const PoolDevices& devices_;
+  const Devices& devices_;
+  const Catalog& catalog_;
+  const Waits& waits_;
+  const Blockers& blockers_;
+  const StateFolder& state_;
+  const BackendKind backend_;
+  const TimePoint started_ = scheduler_.now();
+  std::string metrics_address_;
 };
 
 }  // namespace vrampool

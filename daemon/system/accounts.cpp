@@ -3,7 +3,6 @@
 
 #include <grp.h>
 #include <pwd.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <fstream>
@@ -31,11 +30,12 @@ std::optional<uint32_t> as_id(const std::string& word) {
 
 }  // namespace
 
-Accounts::Accounts(EventLoop& loop, std::filesystem::path file, std::function<void()> on_change)
-    : loop_(loop),
+Accounts::Accounts(Scheduler& scheduler, std::filesystem::path file,
+                   std::function<void()> on_change)
+    : scheduler_(scheduler),
       file_(std::move(file)),
       on_change_(std::move(on_change)),
-      errands_(loop, "vrampoold-users") {
+      errands_(scheduler, "vrampoold-users") {
   load();
 }
 
@@ -83,9 +83,9 @@ void Accounts::await(uid_t uid, std::function<void()> then) {
   const Question question{Kind::name_of_uid, std::to_string(uid)};
   ask(question, /*even_if_early=*/inquiries_[question].answer.empty());
   const TimePoint deadline = wait_ends(uid);
-  if (Clock::now() >= deadline) return then();
+  if (scheduler_.now() >= deadline) return then();
   waits_.push_back({uid, deadline, std::move(then)});
-  loop_.post_at(deadline, [this] { end_waits(); });
+  scheduler_.post_at(deadline, [this] { end_waits(); });
 }
 
 // Counted from a look-up's start, so that one that hangs delays only the first to ask.
@@ -106,9 +106,9 @@ TimePoint Accounts::wait_ends(uid_t uid) const {
 }
 
 void Accounts::end_waits() {
-  std::erase_if(waits_, [this, now = Clock::now()](const Wait& wait) {
+  std::erase_if(waits_, [this, now = scheduler_.now()](const Wait& wait) {
     if (now < std::min(wait.deadline, wait_ends(wait.uid))) return false;
-    loop_.post(wait.then);
+    scheduler_.post(wait.then);
     return true;
   });
 }
@@ -120,7 +120,7 @@ void Accounts::refresh(const std::set<uid_t>& present) {
 
 void Accounts::ask(const Question& question, bool even_if_early) {
   Inquiry& inquiry = inquiries_[question];
-  const TimePoint now = Clock::now();
+  const TimePoint now = scheduler_.now();
   if (inquiry.under_way_since || (now < inquiry.next_at && !even_if_early)) return;
   inquiry.under_way_since = now;
   errands_.run([this, question, earlier = inquiry.answer] {
@@ -169,7 +169,7 @@ void Accounts::note(const Question& question, const std::optional<std::string>& 
   const bool is_news = answer && std::exchange(inquiry.answer, *answer) != *answer;
   inquiry.failures = found ? 0 : is_news ? 1 : inquiry.failures + 1;
   const Duration retry_pause = std::min<Duration>(inquiry.failures * 1s, longest_retry_pause);
-  inquiry.next_at = Clock::now() + (found ? answer_life : retry_pause);
+  inquiry.next_at = scheduler_.now() + (found ? answer_life : retry_pause);
 
   if (inquiry.failures == 1 && followed_.contains(question)) {
     if (!inquiry.answer.empty()) {
@@ -218,15 +218,6 @@ void Accounts::load() {
     if (name == kind_names.end()) return;
     inquiries_[{static_cast<Kind>(name - kind_names.begin()), key}].answer = printable(answer);
   }
-}
-
-std::vector<gid_t> peer_groups(int socket) {
-  socklen_t size = 0;
-  // With too little room, this says how much it needs.
-  getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
-  std::vector<gid_t> groups(size / sizeof(gid_t));
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
-  return groups;
 }
 
 }  // namespace vrampool

@@ -30,7 +30,7 @@ struct User {
 class Accounts {
  public:
   // `on_change` is called when an answer is new.
-  Accounts(EventLoop& loop, std::filesystem::path file, std::function<void()> on_change);
+  Accounts(Scheduler& scheduler, std::filesystem::path file, std::function<void()> on_change);
 
   User user(uid_t uid) const;
   // Of the users whom the policy names, those that have been found.
@@ -73,7 +73,7 @@ class Accounts {
   TimePoint wait_ends(uid_t uid) const;
   void end_waits();
 
-  EventLoop& loop_;
+  Scheduler& scheduler_;
   const std::filesystem::path file_;
   const std::function<void()> on_change_;
   std::map<Question, Inquiry> inquiries_;
@@ -83,8 +83,5 @@ class Accounts {
   std::vector<Wait> waits_;
   Errands errands_;
 };
-
-// The supplementary groups that a socket's peer had when it connected. This is no look-up.
-std::vector<gid_t> peer_groups(int socket);
 
 }  // namespace vrampool

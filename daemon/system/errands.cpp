@@ -17,22 +17,24 @@ constexpr Duration idle_life = 10s;
 }  // namespace
 
 struct Errands::State : std::enable_shared_from_this<State> {
-  State(EventLoop& events, std::string thread_name) : loop(&events), name(std::move(thread_name)) {}
+  State(Scheduler& events, std::string thread_name)
+      : scheduler(&events), name(std::move(thread_name)) {}
 
   void work() {
     std::unique_lock lock{mutex};
-    while (wake.wait_for(lock, idle_life, [this] { return loop == nullptr || !tasks.empty(); }) &&
-           loop != nullptr) {
+    while (wake.wait_for(lock, idle_life, [this] {
+      return scheduler == nullptr || !tasks.empty();
+    }) && scheduler != nullptr) {
       Task task = std::move(tasks.front());
       tasks.pop_front();
       ++busy;
       lock.unlock();
-      EventLoop::Callback then = std::exchange(task, nullptr)();
+      Scheduler::Callback then = std::exchange(task, nullptr)();
       lock.lock();
       --busy;
-      if (!then || loop == nullptr) continue;
-      loop->post([self = shared_from_this(), then = std::move(then)] {
-        if (self->loop != nullptr) then();
+      if (!then || scheduler == nullptr) continue;
+      scheduler->post([self = shared_from_this(), then = std::move(then)] {
+        if (self->scheduler != nullptr) then();
       });
     }
     --threads;
@@ -41,19 +43,19 @@ struct Errands::State : std::enable_shared_from_this<State> {
   std::mutex mutex;
   std::condition_variable wake;
   // Null once the owner is gone. Only the loop's thread changes it.
-  EventLoop* loop;
+  Scheduler* scheduler;
   const std::string name;
   std::deque<Task> tasks;
   size_t threads = 0;
   size_t busy = 0;
 };
 
-Errands::Errands(EventLoop& loop, std::string name)
-    : state_(std::make_shared<State>(loop, std::move(name))) {}
+Errands::Errands(Scheduler& scheduler, std::string name)
+    : state_(std::make_shared<State>(scheduler, std::move(name))) {}
 
 Errands::~Errands() {
   const std::lock_guard lock{state_->mutex};
-  state_->loop = nullptr;
+  state_->scheduler = nullptr;
   state_->wake.notify_all();
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/transport/event_loop.hpp"
+#include "daemon/system/scheduler.hpp"
 
 namespace vrampool {
 
@@ -14,9 +14,9 @@ class Errands {
  public:
   static constexpr size_t max_threads = 64;
   // What a task gives is run on the event loop, unless it is empty or this object is gone.
-  using Task = std::function<EventLoop::Callback()>;
+  using Task = std::function<Scheduler::Callback()>;
 
-  Errands(EventLoop& loop, std::string name);
+  Errands(Scheduler& scheduler, std::string name);
   Errands(const Errands&) = delete;
   ~Errands();
 

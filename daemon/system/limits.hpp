@@ -15,7 +15,7 @@ constexpr size_t max_named_segments_per_user = 512;
 // The size of the service's fd store, which overflows in silence.
 constexpr size_t max_named_chunks = 4096;
 constexpr size_t max_named_chunks_per_user = 2048;
-constexpr size_t max_holds_per_client = 1024;
+constexpr size_t max_attachments_per_client = 1024;
 constexpr size_t max_unanswered_requests = 64;
 // A client that leaves more than this unread, beyond what its socket holds, is disconnected.
 constexpr size_t max_unsent_messages = 64;

@@ -73,6 +73,32 @@ Result<> StateFolder::probe() const {
   return written;
 }
 
+void StateFolder::mend() {
+  const bool gone = !is_whole();
+  Result<> usable = gone ? reopen() : Result<>{};
+  if (usable) usable = probe();
+  const bool was_well = trouble_.empty();
+  if (!usable) {
+    trouble_ = text(
+        "The state folder is full or gone, so new jobs cannot join and a restart "
+        "could lose track of running ones. {}. Make room there, or restart the "
+        "daemon if it cannot make the folder again.",
+        usable.error().message);
+    if (was_well) log_line(Severity::error, trouble_);
+    return;
+  }
+  if (was_well && !gone) return;
+  trouble_.clear();
+  log_warning("The state folder {} was full or gone, and is written again.", quote(path_.native()));
+  must_be_written.tell();
+}
+
+Result<> StateFolder::check() {
+  if (!trouble_.empty() || !is_whole()) mend();
+  if (trouble_.empty()) return {};
+  return Error{Status::system, trouble_};
+}
+
 Result<LeaseFile> StateFolder::new_lease() const {
   return LeaseFile::open(path_ / "leases" / random_token());
 }

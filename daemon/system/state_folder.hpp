@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "daemon/system/observers.hpp"
 #include "ipc/lease.hpp"
 
 namespace vrampool {
@@ -19,12 +20,15 @@ class StateFolder {
   std::filesystem::path accounts_file() const { return path_ / "accounts"; }
   // Whether no earlier daemon had left it.
   bool is_new() const { return is_new_; }
-  // False once its folder of leases, or a file that it always has, is deleted or moved.
-  bool is_whole() const;
-  // Makes the folders that are missing.
-  Result<> reopen();
-  // Whether a new file can be written there.
-  Result<> probe() const;
+
+  // Looks whether it is full or gone, and has it written again once it can be.
+  void mend();
+  // The same, but at no cost while all seems well.
+  Result<> check();
+  // Why it cannot be written, if so.
+  const std::string& trouble() const { return trouble_; }
+  // Each part that keeps something there writes it.
+  Observers<> must_be_written;
 
   Result<LeaseFile> new_lease() const;
   // The leases whose clients are alive, deleted ones too. The others are removed.
@@ -37,11 +41,18 @@ class StateFolder {
  private:
   explicit StateFolder(std::filesystem::path path) : path_(std::move(path)) {}
   std::filesystem::path job_number_file() const { return path_ / "job-number"; }
+  // False once its folder of leases, or a file that it always has, is deleted or moved.
+  bool is_whole() const;
+  // Makes the folders that are missing.
+  Result<> reopen();
+  // Whether a new file can be written there.
+  Result<> probe() const;
 
   std::filesystem::path path_;
   UniqueFd lock_;
   UniqueFd leases_;
   bool is_new_ = false;
+  std::string trouble_;
 };
 
 // The folder may outlast a reboot, and what it tells of processes and memory does not.

@@ -4,8 +4,8 @@
 
 namespace vrampool {
 
-Worker::Worker(EventLoop& loop, std::string name)
-    : loop_(loop), thread_(start_thread(std::move(name), [this] { work(); })) {}
+Worker::Worker(Scheduler& scheduler, std::string name)
+    : scheduler_(scheduler), thread_(start_thread(std::move(name), [this] { work(); })) {}
 
 Worker::~Worker() {
   {

@@ -7,14 +7,14 @@
 #include <string>
 #include <thread>
 
-#include "daemon/transport/event_loop.hpp"
+#include "daemon/system/scheduler.hpp"
 
 namespace vrampool {
 
 // Tasks run in the order given. Those that have not begun at its end are dropped.
 class Worker {
  public:
-  Worker(EventLoop& loop, std::string name);
+  Worker(Scheduler& scheduler, std::string name);
   ~Worker();
 
   void run(std::function<void()> task);
@@ -23,16 +23,15 @@ class Worker {
   template <class Task, class Then>
   void run(Task task, Then then) {
     run([this, task = std::move(task), then = std::make_shared<Then>(std::move(then))]() mutable {
-      loop_.post([result = std::make_shared<decltype(task())>(task()), then = std::move(then)] {
-        (*then)(std::move(*result));
-      });
+      scheduler_.post([result = std::make_shared<decltype(task())>(task()),
+                       then = std::move(then)] { (*then)(std::move(*result)); });
     });
   }
 
  private:
   void work();
 
-  EventLoop& loop_;
+  Scheduler& scheduler_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> tasks_;

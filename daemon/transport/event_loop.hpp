@@ -5,14 +5,12 @@
 #include <initializer_list>
 #include <memory>
 
-#include "base/time.hpp"
+#include "daemon/system/scheduler.hpp"
 
 namespace vrampool {
 
-class EventLoop {
+class EventLoop final : public Scheduler {
  public:
-  using Callback = std::function<void()>;
-
   // Each callback runs once, and none runs after the Watch is gone. It does not own the fd.
   class Watch {
    public:
@@ -30,11 +28,11 @@ class EventLoop {
   };
 
   EventLoop();
-  ~EventLoop();
+  ~EventLoop() override;
 
-  // From any thread.
-  void post(Callback callback);
-  void post_at(TimePoint at, Callback callback);
+  TimePoint now() const override { return Clock::now(); }
+  void post(Callback callback) override;
+  void post_at(TimePoint at, Callback callback) override;
   // There is one alarm, and this replaces it.
   void set_alarm(TimePoint at, Callback callback);
   void on_signals(std::initializer_list<int> signals, std::function<void(int)> callback);

@@ -1,0 +1,64 @@
+// Jobs and clients, with all that the policy need not know of them.
+#pragma once
+
+#include "daemon/jobs/tally.hpp"
+#include "daemon/transport/session.hpp"
+#include "ipc/job_options.hpp"
+#include "ipc/lease.hpp"
+#include "ipc/stats_page.hpp"
+
+namespace vrampool {
+
+// What is kept of a client's command line, and of its origin.
+constexpr size_t max_command_bytes = 400;
+
+struct Job {
+  JobId id{};
+  std::string name;
+  User user;
+  JobOptions options;
+  // The keys of those that the command of its `run` gave, which end with that command's processes.
+  std::set<std::string> keys_of_command;
+  bool changed_by_set = false;
+  TimePoint began;
+  TimePoint active_at;
+  Tally tally;
+};
+
+struct ClientOnDevice {
+  // The client's ordinal, which is its slot on the stats page.
+  size_t ordinal = 0;
+  StatsSample sample;
+  bool has_context = false;
+};
+
+// One opening of a named segment.
+struct Attachment {
+  uint64_t segment = 0;
+  bool write = false;
+  bool filling = false;
+};
+
+struct Client {
+  ClientId id{};
+  JobId job{};
+  pid_t pid = 0;
+  std::string command;
+  std::string origin;
+  // The pool's devices that it sees.
+  std::map<DeviceId, ClientOnDevice> devices;
+  // It is a `vrampool run`, which keeps the job for a command.
+  bool launcher = false;
+  // By the ids that the client gave them. They last as long as its lease.
+  std::map<uint64_t, Attachment> attachments;
+  // Null while it is absent.
+  std::shared_ptr<Session> session;
+  // Its job's guarantee covers its devices.
+  bool admitted = false;
+  std::optional<LeaseFile> lease;
+  // A client takes its lock a moment after it gets the file.
+  bool lock_seen = false;
+  std::optional<StatsPage> stats;
+};
+
+}  // namespace vrampool

@@ -1,0 +1,93 @@
+#include "daemon/report/blockers.hpp"
+
+#include "base/text.hpp"
+
+namespace vrampool {
+
+std::string Blockers::name_of(JobId id) const {
+  for (const auto& [key, segment] : catalog_.segments()) {
+    if (segment.job != id) continue;
+    return text("segment {} of {}", quote(segment.record.name), segment.owner.name);
+  }
+  const Job& job = roster_.job(id);
+  return text("job {} of {}", quote(job.name), job.user.name);
+}
+
+std::string Blockers::largest_holder(DeviceId device, JobId except) const {
+  std::pair<Bytes, JobId> largest;
+  for (const JobId holder : ledger_.device(device).holders) {
+    if (holder != except)
+      largest = std::max(largest, {ledger_.job_on(holder, device).charge(), holder});
+  }
+  if (!largest.first)
+    return text("The pool's capacity there is {}.", ledger_.device(device).capacity);
+  return text("{} is free, and {} has the most, {}.", ledger_.device(device).free(),
+              name_of(largest.second), largest.first);
+}
+
+std::string Blockers::of(const Waiter& waiter) const {
+  const DeviceId device = waiter.device;
+  if (!waiter.for_turn) {
+    const Bytes kept = arbiter_.kept(device);
+    return text("Waiting for {} on {}. {}{}", waiter.bytes, uuid_of(device),
+                largest_holder(device, waiter.job),
+                kept ? text(" {} is kept for the contexts of jobs that are starting.", kept) : "");
+  }
+  const std::set<ClientId>& running = arbiter_.turn_holders(device);
+  if (running.empty()) {
+    return text("Queued for a turn on {}, until its peak fits. {}", uuid_of(device),
+                largest_holder(device, waiter.job));
+  }
+  return text("Queued for a turn on {}, behind {}{}.", uuid_of(device),
+              name_of(ledger_.client(*running.begin()).job),
+              running.size() > 1 ? text(" and {} more", running.size() - 1) : "");
+}
+
+std::string Blockers::of(const Start& start) const {
+  const DeviceId device = start.devices.front();
+  return text("Waiting for room for a CUDA context of about {} on {}{}{}. {}",
+              devices_[device].card(scheduler_.now()).context, uuid_of(device),
+              start.devices.size() > 1 ? " or another of its GPUs" : "",
+              start.behind_turns ? ", beside the peaks of the jobs that take turns" : "",
+              largest_holder(device, ledger_.client(start.client).job));
+}
+
+std::pair<DeviceId, std::string> Blockers::obstacle(const Admission& admission) const {
+  DeviceId last{};
+  for (const DeviceId device : devices_.list().ids()) {
+    const Allowance& wanted = admission.terms.devices[number(device)];
+    const Bytes rise = wanted.guarantee.beyond(ledger_.job_on(admission.job, device).guarantee);
+    if (!rise) continue;
+    if (const Bytes missing = ledger_.shortfall(admission.job, device, wanted.guarantee)) {
+      return {device, text("the pool is short of {}", missing)};
+    }
+    const UserAccount user = ledger_.user(ledger_.job(admission.job).user, device);
+    if (user.guaranteed + rise > wanted.user_guarantee || user.charged + rise > wanted.user_limit) {
+      return {device, text("with the user's other jobs, it is past the user's cap of {}",
+                           std::min(wanted.user_guarantee, wanted.user_limit))};
+    }
+    last = device;
+  }
+  return {last, "an earlier guarantee comes first"};
+}
+
+std::string Blockers::of(const Admission& admission) const {
+  const auto [device, reason] = obstacle(admission);
+  return text("Waiting for a guarantee of {} on {}: {}. {}",
+              admission.terms.devices[number(device)].guarantee, uuid_of(device), reason,
+              largest_holder(device, admission.job));
+}
+
+void Blockers::remind(const Tickets& tickets, TimePoint now) const {
+  const auto tell = [&](const auto& request, bool for_turn) {
+    const Reply& reply = tickets.reply(request.ticket);
+    if (now >= reply.reminder_due()) reply.remind(now, of(request), for_turn);
+  };
+  for (const DeviceId device : devices_.list().ids()) {
+    for (const Waiter& each : arbiter_.waiters(device)) tell(each, each.for_turn);
+  }
+  for (const Admission& each : arbiter_.admissions()) tell(each, /*for_turn=*/false);
+  for (const Start& each : arbiter_.starts()) tell(each, /*for_turn=*/false);
+}
+
+}  // namespace vrampool

@@ -1,0 +1,26 @@
+// `vrampool status`, `why` and `segment ls`.
+#pragma once
+
+#include "daemon/report/failures.hpp"
+#include "daemon/report/privacy.hpp"
+
+namespace vrampool {
+
+class Queries {
+ public:
+  Queries(Dispatcher& dispatcher, const Roster& roster, const Catalog& catalog, Reporter& reporter,
+          const Failures& failures);
+
+ private:
+  Result<> tell_status(const Reply& reply, const wire::GetStatusT& question);
+  Result<> tell_failures(const Reply& reply, const wire::GetFailuresT& question);
+  Result<> list_segments(const Reply& reply, const wire::ListNamedT& question);
+  Viewer viewer_of(const Session& session) const;
+
+  const Roster& roster_;
+  const Catalog& catalog_;
+  Reporter& reporter_;
+  const Failures& failures_;
+};
+
+}  // namespace vrampool
