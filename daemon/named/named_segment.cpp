@@ -26,8 +26,11 @@ Result<> NamedSegment::check_not_lost() const {
 }
 
 Message NamedSegment::describe(bool filling) const {
-  return wire::NamedT{
-      .segment = std::make_unique<SegmentRecord>(record), .filling = filling, .lost = lost};
+  wire::NamedT named;
+  named.segment = std::make_unique<SegmentRecord>(record);
+  named.filling = filling;
+  named.lost = lost;
+  return named;
 }
 
 std::optional<DeviceId> NamedSegment::device_of(const wire::NamedChunk& chunk,
