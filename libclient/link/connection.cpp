@@ -1,4 +1,4 @@
-// Requests and replies. Joining and reconnecting are in joining.cpp.
+// Requests and replies. Joining and reconnecting are in joiner.cpp.
 #include "libclient/link/connection.hpp"
 
 #include "base/scope_exit.hpp"
