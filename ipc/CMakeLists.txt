@@ -10,6 +10,6 @@ add_custom_command(
   DEPENDS wire.fbs)
 
 add_library(ipc STATIC ${generated}/ipc/wire_generated.h identity.cpp job_options.cpp lease.cpp message.cpp
-            socket.cpp stats_page.cpp)
+            socket.cpp stats_page.cpp successor.cpp)
 target_include_directories(ipc SYSTEM PUBLIC ${generated})
 target_link_libraries(ipc PUBLIC base PRIVATE Boost::headers)

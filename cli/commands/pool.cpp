@@ -3,12 +3,14 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <thread>
+
+#include "ipc/successor.hpp"
 
 namespace vrampool::cli {
 namespace {
 
-constexpr Duration successor_patience = 10s;
+// For the daemon after one that went away. Less than a job's, since a person is waiting.
+constexpr Duration patience = 10s;
 
 Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
   TRY_VALUE(socket, Socket::connect(path));
@@ -23,14 +25,8 @@ Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
 }  // namespace
 
 Result<Message> ask_daemon(const Message& request, const std::string& path) {
-  auto reply = ask_once(request.body, path);
-  if (reply || !was_cut_off(reply.error())) return reply;
-  const TimePoint deadline = Clock::now() + successor_patience;
-  while (reply.status() == Status::no_daemon && Clock::now() < deadline) {
-    std::this_thread::sleep_for(100ms);
-    reply = ask_once(request.body, path);
-  }
-  return reply;
+  const auto attempt = [&] { return ask_once(request.body, path); };
+  return retry_with_successor(attempt(), patience, attempt);
 }
 
 Result<std::string> fetch_json(const Message& request, const std::string& path) {
