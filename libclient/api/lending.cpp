@@ -49,7 +49,7 @@ vrampool_status vrampool_lend(vrampool_client* client, int device, void* address
                    "The {} bytes at {:#x} do not lie in one live block of device {}.", bytes, begin,
                    device);
     }
-    wire::FetchT fetch{.device = client->connection().backend().devices()[device].uuid,
+    wire::FetchT fetch{.device = client->connection().uuid(device),
                        .lender = client->connection().lease_name()};
     for (const ChunkPlace& chunk : chunks) {
       fetch.chunks.emplace_back(number(chunk.id), chunk.size.count());

@@ -2,8 +2,8 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <mutex>
 
+#include "base/mutex.hpp"
 #include "libclient/api/c_boundary.hpp"
 
 using namespace vrampool;
@@ -12,11 +12,11 @@ namespace {
 
 std::atomic<vrampool_client*> connected = nullptr;
 
-std::mutex& connecting() {
+Mutex& connecting() {
   // A child may be forked while a thread of its parent connects, so it gets a new lock.
-  static std::mutex* mutex = [] {
-    pthread_atfork(nullptr, nullptr, [] { mutex = new std::mutex; });
-    return new std::mutex;
+  static Mutex* mutex = [] {
+    pthread_atfork(nullptr, nullptr, [] { mutex = new Mutex; });
+    return new Mutex;
   }();
   return *mutex;
 }
@@ -27,7 +27,7 @@ vrampool_status vrampool_process_client(vrampool_client** out) {
   if (out == nullptr) return guarded([&] { return require(out, "out"); });
   if (*out = connected; *out != nullptr) return VRAMPOOL_OK;
 
-  const std::lock_guard lock{connecting()};
+  const Lock lock{connecting()};
   if (*out = connected; *out != nullptr) return VRAMPOOL_OK;
   const vrampool_status status = vrampool_connect(nullptr, out);
   connected = *out;

@@ -12,43 +12,12 @@ struct vrampool_segment_options : SegmentOptions {};
 
 struct vrampool_segment : Attachment {
   vrampool_segment(vrampool_client& owner, const SegmentOptions& options)
-      : Attachment(owner, owner.attachments.new_hold(), options), client(owner) {}
+      : Attachment(owner, owner.attachments.new_id(), options), client(owner) {}
 
   vrampool_client& client;
   // The caller, and the DLPack tensors.
   std::atomic<size_t> users = 1;
 };
-
-namespace vrampool {
-
-Attachments::Attachments() = default;
-
-Attachments::~Attachments() {
-  for (const auto& [key, segment] : open_) segment->try_unmap();
-  finish_closes();
-}
-
-vrampool_segment* Attachments::add(std::unique_ptr<vrampool_segment> segment) {
-  vrampool_segment* const key = segment.get();
-  const std::lock_guard lock{mutex_};
-  open_.emplace(key, std::move(segment));
-  return key;
-}
-
-void Attachments::close(vrampool_segment* segment) {
-  {
-    const std::lock_guard lock{mutex_};
-    if (auto entry = open_.extract(segment)) closing_.push_back(std::move(entry.mapped()));
-  }
-  finish_closes();
-}
-
-void Attachments::finish_closes() {
-  const std::lock_guard lock{mutex_};
-  std::erase_if(closing_, [](const auto& segment) { return segment->try_unmap(); });
-}
-
-}  // namespace vrampool
 
 namespace {
 
@@ -90,7 +59,9 @@ vrampool_status vrampool_segment_open(vrampool_client* client, const char* name,
     auto segment = std::make_unique<vrampool_segment>(
         *client, options != nullptr ? *options : vrampool_segment_options{});
     TRY(segment->open(name));
-    *out = client->attachments.add(std::move(segment));
+    vrampool_segment* const opened = segment.get();
+    client->attachments.add(std::move(segment));
+    *out = opened;
     return {};
   });
 }
@@ -114,16 +85,18 @@ vrampool_status vrampool_segment_remove_of(vrampool_client* client, const char* 
     TRY(check_name("segment name", name));
     SegmentOptions options;
     if (owner != nullptr) TRY(options.set("owner", owner));
-    int tries = 0;
-    TRY_VALUE(reply, client->connection().ask([&]() -> Message {
-      ++tries;
+    const auto request = [&]() -> Message {
       if (owner == nullptr) return wire::RemoveNamedT{.name = name};
       return wire::RemoveNamedOfT{.owner = options.owner, .name = name};
-    }));
-    const auto done = reply.message.expect<wire::DoneT>();
-    // A daemon may have removed it, and not lived to say so.
-    if (done || (tries > 1 && done.status() == Status::not_found)) return {};
-    return done.error();
+    };
+    for (bool again = false;; again = true) {
+      TRY_VALUE(reply, client->connection().channel().call(request()));
+      if (!reply) continue;
+      const auto done = reply->message.expect<wire::DoneT>();
+      // A daemon may have removed it, and not lived to say so.
+      if (done || (again && done.status() == Status::not_found)) return {};
+      return done.error();
+    }
   });
 }
 

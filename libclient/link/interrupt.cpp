@@ -2,16 +2,17 @@
 
 #include <atomic>
 #include <csignal>
-#include <mutex>
+
+#include "base/mutex.hpp"
 
 namespace vrampool {
 namespace {
 
 using Handler = void (*)(int, siginfo_t*, void*);
 
-std::mutex mutex;
-int watchers = 0;
-struct sigaction displaced;
+Mutex mutex;
+int watchers GUARDED_BY(mutex) = 0;
+struct sigaction displaced GUARDED_BY(mutex);
 // A copy of the displaced handler that is safe to read in ours. One of the two is set.
 std::atomic<Handler> next_with_info;
 std::atomic<void (*)(int)> next_plain;
@@ -29,7 +30,7 @@ void on_interrupt(int signal, siginfo_t* info, void* context) {
 }  // namespace
 
 InterruptWatch::InterruptWatch() : seen_(interrupts) {
-  const std::lock_guard lock{mutex};
+  const Lock lock{mutex};
   struct sigaction current {};
   if (watchers++ != 0 || sigaction(SIGINT, nullptr, &current) != 0 ||
       current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN ||
@@ -46,7 +47,7 @@ InterruptWatch::InterruptWatch() : seen_(interrupts) {
 }
 
 InterruptWatch::~InterruptWatch() {
-  const std::lock_guard lock{mutex};
+  const Lock lock{mutex};
   struct sigaction current {};
   // If the program has set another handler since, that one stays.
   if (--watchers == 0 && sigaction(SIGINT, nullptr, &current) == 0 &&

@@ -2,7 +2,12 @@
 
 #include <cstdint>
 
+#include "base/time.hpp"
+
 namespace vrampool {
+
+// How often a wait asks its InterruptWatch.
+constexpr Duration interrupt_poll = 20ms;
 
 // Notices SIGINT for as long as it exists, so that Ctrl-C ends a wait.
 //

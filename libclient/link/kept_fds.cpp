@@ -44,27 +44,28 @@ SpareFd::SpareFd(const UniqueFd& original)
 SpareFd::~SpareFd() { spare_count -= fd_.size(); }
 
 void KeptFds::keep(const std::string& device, ChunkId chunk, SpareFd fd) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   if (fd) fds_.try_emplace(std::pair{device, chunk}, std::move(fd));
 }
 
 void KeptFds::drop(const std::string& device, ChunkId chunk) {
-  std::unique_lock lock{mutex_};
+  Lock lock{mutex_};
   // To close it takes the lock of ClosedOnFork, within which copies() is called.
   const auto closing = fds_.extract({device, chunk});
   lock.unlock();
 }
 
 bool KeptFds::has_all(const std::string& device, std::span<const wire::Chunk> chunks) const {
-  const std::lock_guard lock{mutex_};
-  return std::ranges::all_of(chunks, [&](const wire::Chunk& chunk) {
-    return fds_.contains({device, ChunkId{chunk.id()}});
-  });
+  const Lock lock{mutex_};
+  for (const wire::Chunk& chunk : chunks) {
+    if (!fds_.contains({device, ChunkId{chunk.id()}})) return false;
+  }
+  return true;
 }
 
 std::vector<UniqueFd> KeptFds::copies(const std::string& device,
                                       std::span<const wire::Chunk> chunks) const {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   std::vector<UniqueFd> copies;
   for (const wire::Chunk& chunk : chunks) {
     const auto kept = fds_.find({device, ChunkId{chunk.id()}});

@@ -5,9 +5,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <span>
 
+#include "base/mutex.hpp"
 #include "ipc/message.hpp"
 #include "libclient/link/fork.hpp"
 
@@ -43,8 +43,8 @@ class KeptFds {
                                std::span<const wire::Chunk> chunks) const;
 
  private:
-  mutable std::mutex mutex_;
-  std::map<std::pair<std::string, ChunkId>, SpareFd> fds_;
+  mutable Mutex mutex_;
+  std::map<std::pair<std::string, ChunkId>, SpareFd> fds_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

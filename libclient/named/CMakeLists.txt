@@ -1,1 +1,3 @@
-target_sources(vrampool PRIVATE attachment.cpp dlpack.cpp filling.cpp options.cpp view.cpp)
+target_sources(vrampool PRIVATE
+  attachment.cpp attachments.cpp dlpack.cpp options.cpp reach.cpp remote_segment.cpp replicas.cpp
+  view.cpp)

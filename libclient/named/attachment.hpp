@@ -1,9 +1,9 @@
-// What stands behind a vrampool_segment: a hold on a named segment, and its mapping.
+// What stands behind a vrampool_segment: one opening of a named segment, and its mapping.
 #pragma once
 
 #include <vrampool/segment.h>
 
-#include "libclient/named/options.hpp"
+#include "libclient/named/remote_segment.hpp"
 #include "libclient/named/view.hpp"
 #include "libclient/residency/client.hpp"
 
@@ -12,61 +12,52 @@ namespace vrampool {
 // Thread-safe. <vrampool/segment.h> says what the calls do.
 class Attachment {
  public:
-  Attachment(PoolClient& client, uint64_t hold, SegmentOptions options)
+  Attachment(PoolClient& client, AttachmentId id, SegmentOptions options)
       : client_(client),
-        connection_(client.connection()),
-        hold_(hold),
-        options_(std::move(options)) {}
-  Attachment(const Attachment&) = delete;
-  ~Attachment() { let_go(); }
+        backend_(client.connection().backend()),
+        options_(std::move(options)),
+        remote_(client.connection().channel(), id) {}
+  virtual ~Attachment() = default;
 
-  // attachment.cpp
-  Result<> open(const std::string& name);
-  Result<> refresh();
-  Result<> write(Bytes offset, std::span<const std::byte> from);
-  Result<> read(Bytes offset, std::span<std::byte> to);
-  vrampool_segment_info info() const;
+  Result<> open(const std::string& name) EXCLUDES(mutex_);
+  Result<> refresh() EXCLUDES(mutex_);
+
+  Result<> allocate(const Dtype& dtype, const Shape& shape) EXCLUDES(mutex_);
+  Result<> grow(uint64_t rows) EXCLUDES(mutex_);
+  Result<> publish(Stream stream) EXCLUDES(mutex_);
+
+  Result<> write(Bytes offset, std::span<const std::byte> from) EXCLUDES(mutex_);
+  Result<> read(Bytes offset, std::span<std::byte> to) EXCLUDES(mutex_);
+  vrampool_segment_info info() const EXCLUDES(mutex_);
   // Waits for the device, and unmaps. False if a graph capture is in the way.
-  bool try_unmap();
-
-  // filling.cpp
-  Result<> allocate(const Dtype& dtype, const Shape& shape);
-  Result<> grow(uint64_t rows);
-  Result<> publish(Stream stream);
+  bool try_unmap() EXCLUDES(mutex_);
 
  private:
-  // Sends a request whose reply describes the segment, and keeps the description.
-  Result<> ask(const std::function<Message()>& request);
-  Result<int> choose_device(const std::vector<std::string>& devices, bool replicated) const;
-  // That this process sees the devices and, if `directly`, that device_ has a link to each.
-  Result<> check_reach(const std::vector<std::string>& devices, bool directly) const;
-  Result<> check_expected(std::string_view dtype, const Shape& shape, const Shape& first) const;
-  Result<> check_range(Bytes offset, Bytes size) const;
-  Result<> reserve();
-  Result<> map_published();
-  Access lasting_access() const;
-  void let_go();
-
-  Result<std::vector<std::string>> chosen_devices() const;
-  Result<> enlarge(Shape shape, Bytes size);
+  const std::string& name() const REQUIRES(mutex_) { return remote_.described().name; }
+  Access lasting_access() const REQUIRES(mutex_);
+  Result<> check_expected(std::string_view dtype, const Shape& shape, const Shape& first) const
+      REQUIRES(mutex_);
+  Result<> check_range(Bytes offset, Bytes size) const REQUIRES(mutex_);
+  Result<std::vector<std::string>> devices_to_lay_out_on() const REQUIRES(mutex_);
+  Result<> settle_on_device(std::span<const std::string> devices, bool replicated) REQUIRES(mutex_);
+  Result<> reserve() REQUIRES(mutex_);
+  Result<> map_published() REQUIRES(mutex_);
+  Result<> enlarge(Shape shape, Bytes size) REQUIRES(mutex_);
+  Result<> await_writes(Stream stream) REQUIRES(mutex_);
 
   PoolClient& client_;
-  Connection& connection_;
-  const uint64_t hold_;
+  Backend& backend_;
   const SegmentOptions options_;
 
-  mutable std::mutex mutex_;
-  bool held_ = false;
-  bool filling_ = false;
-  bool lost_ = false;
-  int device_ = 0;
-  // As the daemon last described it.
-  wire::NamedSegmentT segment_;
-  std::optional<SegmentView> view_;
+  mutable Mutex mutex_;
+  // In this order, so that the chunks are unmapped before the daemon is told so.
+  RemoteSegment remote_ GUARDED_BY(mutex_);
+  std::optional<SegmentView> view_ GUARDED_BY(mutex_);
+  int device_ GUARDED_BY(mutex_) = 0;
   // What is mapped. A filler's is ahead of what is published, and a reader's may be behind.
-  std::string dtype_;
-  Shape shape_;
-  Bytes size_;
+  std::string dtype_ GUARDED_BY(mutex_);
+  Shape shape_ GUARDED_BY(mutex_);
+  Bytes size_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

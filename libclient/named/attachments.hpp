@@ -4,31 +4,33 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
-struct vrampool_segment;
+#include "base/mutex.hpp"
+#include "libclient/link/holdings.hpp"
 
 namespace vrampool {
 
-// Thread-safe. The members are in c_api.cpp of this folder, with vrampool_segment.
+class Attachment;
+
+// Thread-safe.
 class Attachments {
  public:
   Attachments();
   // Closes them all.
   ~Attachments();
 
-  uint64_t new_hold() { return ++last_hold_; }
-  vrampool_segment* add(std::unique_ptr<vrampool_segment> segment);
-  void close(vrampool_segment* segment);
+  AttachmentId new_id() { return AttachmentId{++last_id_}; }
+  void add(std::unique_ptr<Attachment> attachment) EXCLUDES(mutex_);
+  void close(Attachment* attachment) EXCLUDES(mutex_);
   // Ends the closes that a graph capture had put off.
-  void finish_closes();
+  void finish_closes() EXCLUDES(mutex_);
 
  private:
-  std::atomic<uint64_t> last_hold_ = 0;
-  std::mutex mutex_;
-  std::map<vrampool_segment*, std::unique_ptr<vrampool_segment>> open_;
-  std::vector<std::unique_ptr<vrampool_segment>> closing_;
+  std::atomic<uint64_t> last_id_ = 0;
+  Mutex mutex_;
+  std::map<Attachment*, std::unique_ptr<Attachment>> open_ GUARDED_BY(mutex_);
+  std::vector<std::unique_ptr<Attachment>> closing_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

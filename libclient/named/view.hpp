@@ -5,16 +5,13 @@
 
 namespace vrampool {
 
-// This process's ordinal for the device, if it sees it.
-std::optional<int> ordinal_of(const Backend& backend, const std::string& uuid);
-
 class SegmentView {
  public:
   // The chunks of a segment that is not replicated.
   static constexpr int32_t only_copy = -2;
 
   struct Place {
-    uint64_t hold;
+    AttachmentId attachment;
     int device;
     // Of a replicated segment: an index into its devices.
     int32_t copy;
@@ -46,10 +43,5 @@ class SegmentView {
   // End to end.
   std::vector<Mapping> mappings_;
 };
-
-// Copies the bytes between two offsets from the replica at `source`, which is on `device`, to all
-// the others.
-Result<> update_replicas(Connection& connection, uint64_t hold, const wire::NamedSegmentT& segment,
-                         int device, Address source, Bytes from, Bytes to);
 
 }  // namespace vrampool

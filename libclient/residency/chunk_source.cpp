@@ -37,18 +37,19 @@ std::vector<RawMapping> runs_of(const std::map<Address, Mapping>& mappings) {
 
 ChunkSource::ChunkSource(Connection& connection, int device)
     : connection_(connection),
+      channel_(connection.channel()),
       backend_(connection.backend()),
       device_(device),
-      uuid_(backend_.devices()[device].uuid),
+      uuid_(connection.uuid(device)),
       accessors_{device} {}
 
 Result<std::pair<SegmentId, Address>> ChunkSource::open_segment(Bytes size) {
   TRY_VALUE(reservation, backend_.reserve(size, 0));
-  std::unique_lock lock{mutex_};
+  Lock lock{mutex_};
   const SegmentId id{++segments_opened_ * max_devices + device_};
   lock.unlock();
-  TRY_VALUE(reply, connection_.ask(
-                       [&] { return wire::OpenSegmentT{.segment = number(id), .device = uuid_}; }));
+  const wire::OpenSegmentT open{.segment = number(id), .device = uuid_};
+  TRY_VALUE(reply, channel_.ask(open, id));
   TRY(reply.message.expect<wire::DoneT>());
   const Address base = reservation->base;
   lock.lock();
@@ -57,23 +58,22 @@ Result<std::pair<SegmentId, Address>> ChunkSource::open_segment(Bytes size) {
 }
 
 void ChunkSource::close_segment(SegmentId id) {
-  connection_.post(wire::CloseSegmentT{.segment = number(id)});
-  const std::lock_guard lock{mutex_};
+  channel_.give_back(id);
+  const Lock lock{mutex_};
   reservations_.erase(id);
 }
 
 Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
                                               std::optional<RequestId>& refused) {
-  for (;;) {
-    std::optional<TimelineRange> range{std::in_place, wait ? "wait" : "ask", growth.bytes};
-    TRY_VALUE(reply, connection_.ask([&] {
-      return wire::GrowT{.segment = number(growth.segment),
+  const wire::GrowT grow{.segment = number(growth.segment),
                          .device = uuid_,
                          .chunks = to_wire(growth.chunks),
                          .wait = wait,
                          .block_bytes = growth.block_size.count(),
                          .may_recover = wait};
-    }));
+  for (;;) {
+    std::optional<TimelineRange> range{std::in_place, wait ? "wait" : "ask", growth.bytes};
+    TRY_VALUE(reply, channel_.ask(grow, Holdings::Chunks{uuid_, grow.chunks}));
     if (const auto* full = reply.message.as<wire::FullT>(); full != nullptr && !wait) {
       return Outcome{.mapped = false, .available = Bytes{full->available_bytes}};
     }
@@ -92,10 +92,10 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
 }
 
 void ChunkSource::give_verdict(RequestId refused, bool recovered) {
-  connection_.post(wire::VerdictT{.request = number(refused), .recovered = recovered});
+  channel_.post(wire::VerdictT{.request = number(refused), .recovered = recovered});
 }
 
-Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply reply,
+Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Received reply,
                                       const wire::FetchT* ticket) {
   const bool needs_fds = backend_.kind() == BackendKind::cuda;
   const UniqueFd no_fd;
@@ -124,7 +124,7 @@ Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply 
       if (needs_fds && ticket == nullptr) spares.emplace_back(reply.fds[i]);
     }
   }
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   for (const RawMapping& run : runs_of(fresh)) {
     TRY(allow(run, accessors_));
   }
@@ -135,13 +135,13 @@ Result<bool> ChunkSource::map_granted(std::span<const ChunkPlace> chunks, Reply 
   return true;
 }
 
-Result<std::optional<Reply>> ChunkSource::fetch(std::span<const ChunkPlace> chunks,
-                                                const wire::FetchT* ticket) {
+Result<std::optional<Received>> ChunkSource::fetch(std::span<const ChunkPlace> chunks,
+                                                   const wire::FetchT* ticket) {
   wire::FetchT request{.device = uuid_, .chunks = to_wire(chunks)};
-  if (ticket == nullptr) return connection_.call(std::move(request));
+  if (ticket == nullptr) return channel_.call(std::move(request));
   request.lender = ticket->lender;
   request.kept = ticket->kept;
-  TRY_VALUE(reply, connection_.ask([&] { return request; }));
+  TRY_VALUE(reply, channel_.ask(std::move(request)));
   return std::optional{std::move(reply)};
 }
 
@@ -157,17 +157,15 @@ Result<> ChunkSource::allow(const RawMapping& range, std::span<const int> device
 Result<> ChunkSource::check_size(Bytes size) {
   if (size <= connection_.pool_size(device_)) return {};
   // A reload, or a daemon that this client has yet to meet, may have made the pool larger.
-  TRY_VALUE(reply, connection_.ask([&] {
-    return wire::OversizeT{.device = uuid_, .block_bytes = size.count()};
-  }));
+  TRY_VALUE(reply, channel_.ask(wire::OversizeT{.device = uuid_, .block_bytes = size.count()}));
   TRY_VALUE(room, reply.message.expect<wire::RoomT>());
-  connection_.set_pool_size(device_, Bytes{room->total_bytes});
+  connection_.terms().set_pool_size(uuid_, Bytes{room->total_bytes});
   return {};
 }
 
 Result<> ChunkSource::unmap(const ChunkPlace& chunk) {
   const TimelineRange range{"unmap", chunk.size};
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   TRY(backend_.unmap(mappings_.at(chunk.base)));
   mappings_.erase(chunk.base);
   connection_.kept_fds().drop(uuid_, chunk.id);
@@ -176,8 +174,8 @@ Result<> ChunkSource::unmap(const ChunkPlace& chunk) {
 
 void ChunkSource::give_back(std::span<const ChunkPlace> unmapped) {
   for (size_t first = 0; first < unmapped.size(); first += max_message_chunks) {
-    connection_.post(wire::ReturnT{.device = uuid_,
-                                   .chunks = to_wire(batch(unmapped, first, max_message_chunks))});
+    channel_.give_back(
+        Holdings::Chunks{uuid_, to_wire(batch(unmapped, first, max_message_chunks))});
   }
 }
 
@@ -208,14 +206,14 @@ Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {
                     : " If the daemon has restarted, the sender had no fd to spare for it: "
                       "raise its `ulimit -Hn`, and upgrade its library.");
   }
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   borrowed_.emplace(base, std::move(reservation));
   return base;
 }
 
 Result<> ChunkSource::end_borrow(Address base) {
   for (const int device : users()) TRY(backend_.synchronize(device));
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   const auto loan = borrowed_.find(base);
   if (loan == borrowed_.end()) {
     return error(Status::invalid_argument, "Nothing is borrowed at {:#x} on device {}.", base,
@@ -235,7 +233,7 @@ Result<> ChunkSource::share_with(int peer) {
                  "between them through the host.",
                  peer, device_);
   }
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   if (std::find(accessors_.begin(), accessors_.end(), peer) != accessors_.end()) return {};
   std::vector<int> widened = accessors_;
   widened.push_back(peer);
@@ -246,7 +244,7 @@ Result<> ChunkSource::share_with(int peer) {
 }
 
 std::vector<int> ChunkSource::users() {
-  std::unique_lock lock{mutex_};
+  Lock lock{mutex_};
   std::vector<int> users = mappings_.empty() ? std::vector<int>{} : accessors_;
   lock.unlock();
   // To wait for a device with no context would make one. In doubt, it counts.

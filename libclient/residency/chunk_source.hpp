@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/mutex.hpp"
 #include "libclient/heap/heap.hpp"
 #include "libclient/link/connection.hpp"
 
@@ -46,25 +46,26 @@ class ChunkSource {
  private:
   // False if the daemon went away in the middle. `reply` has the first fds, unless there is a
   // ticket.
-  Result<bool> map_granted(std::span<const ChunkPlace> chunks, Reply reply,
+  Result<bool> map_granted(std::span<const ChunkPlace> chunks, Received reply,
                            const wire::FetchT* ticket = nullptr);
   // With a ticket, any daemon will do. Without, it is empty if the daemon went away.
-  Result<std::optional<Reply>> fetch(std::span<const ChunkPlace> chunks,
-                                     const wire::FetchT* ticket);
+  Result<std::optional<Received>> fetch(std::span<const ChunkPlace> chunks,
+                                        const wire::FetchT* ticket);
   Result<> allow(const RawMapping& range, std::span<const int> devices);
 
   Connection& connection_;
+  Channel& channel_;
   Backend& backend_;
   const int device_;
   const std::string& uuid_;
 
-  std::mutex mutex_;
-  std::vector<int> accessors_;
-  uint64_t segments_opened_ = 0;
+  Mutex mutex_;
+  std::vector<int> accessors_ GUARDED_BY(mutex_);
+  uint64_t segments_opened_ GUARDED_BY(mutex_) = 0;
   // In this order, so that mappings go before their reservations.
-  std::map<SegmentId, Reservation> reservations_;
-  std::map<Address, Reservation> borrowed_;
-  std::map<Address, Mapping> mappings_;
+  std::map<SegmentId, Reservation> reservations_ GUARDED_BY(mutex_);
+  std::map<Address, Reservation> borrowed_ GUARDED_BY(mutex_);
+  std::map<Address, Mapping> mappings_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

@@ -43,11 +43,11 @@ Result<DeviceHeap*> PoolClient::heap_of(int device) {
 Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, PoolId pool) {
   TRY_VALUE(heap, heap_of(device));
   if (pool == PoolId::none) {
-    TRY_VALUE(capture_pool, pool_for(device, stream));
+    TRY_VALUE(capture_pool, graph_pool_for(device, stream));
     pool = capture_pool;
   } else {
-    const std::lock_guard lock{graphs_mutex_};
-    TRY(check_pool(pool));
+    const Lock lock{graphs_mutex_};
+    TRY(check_graph_pool(pool));
   }
   if (!size) return Address{0};
   meet(device, stream);
@@ -62,12 +62,12 @@ Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, PoolI
 }
 
 void PoolClient::set_oom_handler(OomHandler handler) {
-  const std::lock_guard lock{oom_handler_mutex_};
+  const Lock lock{oom_handler_mutex_};
   oom_handler_ = std::move(handler);
 }
 
 bool PoolClient::make_room(int device) {
-  std::unique_lock lock{oom_handler_mutex_};
+  Lock lock{oom_handler_mutex_};
   const OomHandler handler = oom_handler_;
   lock.unlock();
   return handler && handler(device);
@@ -85,7 +85,7 @@ Result<> PoolClient::link_devices_in_use(int device) {
     TRY_VALUE(used, backend.has_context(other));
     if (used) in_use.push_back(other);
   }
-  const std::lock_guard lock{links_mutex_};
+  const Lock lock{links_mutex_};
   if (in_use == linked_) return {};
   for (const int owner : in_use) {
     for (const int peer : in_use) {
@@ -153,7 +153,7 @@ Result<> PoolClient::note_external_stream(int device, void* stream) {
 
 Result<> PoolClient::step() {
   if (recorder_) recorder_->stepped();
-  wire::StepT step{.yielded = !capturing_ && connection_->take_yield()};
+  wire::StepT step{.yielded = !capturing_ && connection_->terms().take_yield()};
   Result<> outcome;
   for (const auto& heap : heaps_) {
     if (step.yielded) {
@@ -166,18 +166,16 @@ Result<> PoolClient::step() {
     });
   }
   if (step.yielded) {
-    connection_->post(step);
+    connection_->channel().post(step);
   } else {
-    connection_->post_if_possible(step);
+    connection_->channel().post_if_possible(step);
   }
   return outcome;
 }
 
 Result<std::pair<Bytes, Bytes>> PoolClient::room(int device) {
   TRY(heap_of(device));
-  TRY_VALUE(reply, connection_->ask([&] {
-    return wire::GetRoomT{.device = connection_->backend().devices()[device].uuid};
-  }));
+  TRY_VALUE(reply, connection_->channel().ask(wire::GetRoomT{.device = connection_->uuid(device)}));
   TRY_VALUE(room, reply.message.expect<wire::RoomT>());
   return std::pair{Bytes{room->available_bytes}, Bytes{room->total_bytes}};
 }
@@ -185,35 +183,35 @@ Result<std::pair<Bytes, Bytes>> PoolClient::room(int device) {
 // ---- Graphs
 
 PoolId PoolClient::create_pool() {
-  const std::lock_guard lock{graphs_mutex_};
-  return *pools_.insert(PoolId{++last_pool_}).first;
+  const Lock lock{graphs_mutex_};
+  return *graph_pools_.insert(PoolId{++last_graph_pool_}).first;
 }
 
-Result<> PoolClient::check_pool(PoolId pool) const {
-  if (pools_.contains(pool)) return {};
+Result<> PoolClient::check_graph_pool(PoolId pool) const {
+  if (graph_pools_.contains(pool)) return {};
   return error(Status::invalid_argument,
                "There is no graph pool {}: it was released, or never created by this client.",
                number(pool));
 }
 
 Result<> PoolClient::release_pool(PoolId pool) {
-  const std::lock_guard lock{graphs_mutex_};
-  TRY(check_pool(pool));
+  const Lock lock{graphs_mutex_};
+  TRY(check_graph_pool(pool));
   for (const auto& [use, capture] : captures_) {
     if (capture.pool == pool) {
       return error(Status::invalid_argument, "Graph pool {} is in a capture. End that first.",
                    number(pool));
     }
   }
-  pools_.erase(pool);
+  graph_pools_.erase(pool);
   for (const auto& heap : heaps_) heap->release_pool(pool);
   return {};
 }
 
 Result<> PoolClient::begin_capture(int device, void* stream, PoolId pool) {
   TRY(heap_of(device));
-  const std::lock_guard lock{graphs_mutex_};
-  if (pool != PoolId::none) TRY(check_pool(pool));
+  const Lock lock{graphs_mutex_};
+  if (pool != PoolId::none) TRY(check_graph_pool(pool));
   if (!captures_.try_emplace({device, stream_of(stream)}, Capture{stream, pool}).second) {
     return error(Status::invalid_argument, "Stream {} is in a capture already. End that first.",
                  stream);
@@ -225,7 +223,7 @@ Result<> PoolClient::begin_capture(int device, void* stream, PoolId pool) {
 }
 
 Result<> PoolClient::end_capture(int device, void* stream) {
-  const std::lock_guard lock{graphs_mutex_};
+  const Lock lock{graphs_mutex_};
   if (captures_.erase({device, stream_of(stream)}) == 0) {
     return error(Status::invalid_argument,
                  "Stream {} of device {} is in no capture: vrampool_capture_begin comes first.",
@@ -236,12 +234,12 @@ Result<> PoolClient::end_capture(int device, void* stream) {
   return {};
 }
 
-Result<PoolId> PoolClient::pool_for(int device, void* stream) {
+Result<PoolId> PoolClient::graph_pool_for(int device, void* stream) {
   Backend& backend = connection_->backend();
   TRY_VALUE(id, backend.capture_of(device, raw(stream)));
   if (id == 0 && !capturing_) return PoolId::none;
 
-  const std::lock_guard lock{graphs_mutex_};
+  const Lock lock{graphs_mutex_};
   const auto own = captures_.find({device, stream_of(stream)});
   if (own != captures_.end()) return own->second.pool;
   if (id == 0) return PoolId::none;

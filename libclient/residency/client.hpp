@@ -3,6 +3,8 @@
 
 #include <set>
 
+#include "base/mutex.hpp"
+#include "libclient/link/connection.hpp"
 #include "libclient/residency/reclaimer.hpp"
 #include "libclient/residency/recorder.hpp"
 
@@ -87,8 +89,8 @@ class PoolClient {
   bool make_room(int device);
   Result<> link_devices_in_use(int device);
   bool free_on_any(Address block);
-  Result<> check_pool(PoolId pool) const;
-  Result<PoolId> pool_for(int device, void* stream);
+  Result<> check_graph_pool(PoolId pool) const REQUIRES(graphs_mutex_);
+  Result<PoolId> graph_pool_for(int device, void* stream) EXCLUDES(graphs_mutex_);
 
   const uint32_t born_at_depth_ = fork_depth;
   // In this order: the reclaimer stops, then the heaps unmap, then the lease is let go.
@@ -100,17 +102,17 @@ class PoolClient {
   std::atomic<bool> has_externals_ = false;
   std::optional<Reclaimer> reclaimer_;
 
-  std::mutex oom_handler_mutex_;
-  OomHandler oom_handler_;
+  Mutex oom_handler_mutex_;
+  OomHandler oom_handler_ GUARDED_BY(oom_handler_mutex_);
 
-  std::mutex links_mutex_;
+  Mutex links_mutex_;
   // The devices that were in use when they were last given access to each other.
-  std::vector<int> linked_;
+  std::vector<int> linked_ GUARDED_BY(links_mutex_);
 
-  std::mutex graphs_mutex_;
-  uint64_t last_pool_ = 0;
-  std::set<PoolId> pools_;
-  std::map<StreamUse, Capture> captures_;
+  Mutex graphs_mutex_;
+  uint64_t last_graph_pool_ GUARDED_BY(graphs_mutex_) = 0;
+  std::set<PoolId> graph_pools_ GUARDED_BY(graphs_mutex_);
+  std::map<StreamUse, Capture> captures_ GUARDED_BY(graphs_mutex_);
 
   std::array<std::atomic<uint8_t>, 1 << 16> likely_devices_{};
 };

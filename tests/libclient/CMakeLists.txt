@@ -1,2 +1,3 @@
 add_subdirectory(heap)
+add_subdirectory(link)
 add_subdirectory(torch)

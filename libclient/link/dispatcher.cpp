@@ -1,0 +1,44 @@
+#include "libclient/link/dispatcher.hpp"
+
+#include "base/scope_exit.hpp"
+
+namespace vrampool {
+
+Result<bool> Dispatcher::dispatch_one(Duration patience) {
+  if (!channel_.socket().wait_readable(patience)) return false;
+  TRY_VALUE(received, try_receive(channel_.socket()));
+  if (!received) return false;
+  TRY(membership_.hear(*received));
+  route(std::move(*received));
+  return true;
+}
+
+void Dispatcher::route(Received received) {
+  const Message& message = received.message;
+  if (const auto* reclaim = message.as<wire::ReclaimT>()) {
+    if (on_reclaim_) on_reclaim_(reclaim->device, Bytes{reclaim->bytes});
+  } else if (const auto* recall = message.as<wire::RecallT>()) {
+    answer(*recall);
+  } else if (const auto* yield = message.as<wire::YieldT>()) {
+    terms_.set_yield_wanted(yield->wanted);
+  } else if (const auto* policy = message.as<wire::PolicyT>()) {
+    terms_.take(*policy);
+    channel_.set_wait(std::chrono::milliseconds{policy->wait_ms});
+  } else {
+    channel_.deliver(std::move(received));
+  }
+}
+
+void Dispatcher::answer(const wire::RecallT& recall) {
+  const ClosedOnFork copies =
+      ClosedOnFork::adopt([&] { return kept_fds_.copies(recall.device, recall.chunks); });
+  Message reply{wire::RecalledT{.number = recall.number}};
+  // They are only lent to the message.
+  const ScopeExit take_back{[&] {
+    for (UniqueFd& fd : reply.fds) fd.release();
+  }};
+  for (size_t i = 0; i < copies.size(); ++i) reply.fds.emplace_back(copies[i].get());
+  channel_.post(reply);
+}
+
+}  // namespace vrampool

@@ -1,0 +1,20 @@
+// The first half of the handshake: Hello, and the daemon's Welcome. Membership is the second.
+#pragma once
+
+#include "ipc/socket.hpp"
+
+namespace vrampool {
+
+// How long a restart may take: a stuck daemon is ended after 30 s, and the next opens every GPU.
+// Meanwhile systemd's socket takes connections, so a Welcome may take as long.
+constexpr Duration successor_patience = 60s;
+
+// It never blocks.
+Result<> say_hello(const Socket& socket);
+// Fails once the Welcome is overdue.
+Result<> check_patience(Duration since_hello);
+
+// Says Hello, and waits. It is `interruptible`, by Ctrl-C, if a call of the program's waits.
+Result<wire::WelcomeT> await_welcome(const Socket& socket, bool interruptible);
+
+}  // namespace vrampool

@@ -1,0 +1,39 @@
+// Takes the library through the handshake, and waits for each step of it.
+#pragma once
+
+#include "libclient/link/dispatcher.hpp"
+
+namespace vrampool {
+
+// For the thread that receives. On success the channel is open for calls.
+class Joiner {
+ public:
+  Joiner(std::string socket_path, Channel& channel, Membership& membership, Terms& terms,
+         Dispatcher& dispatcher)
+      : socket_path_(std::move(socket_path)),
+        channel_(channel),
+        membership_(membership),
+        terms_(terms),
+        dispatcher_(dispatcher) {}
+
+  // For the program's call to connect, which may queue for hours while daemons come and go. It
+  // opens the backend that the daemon uses.
+  Result<std::unique_ptr<Backend>> join();
+  // One attempt, after the daemon was lost.
+  Result<> rejoin(const Backend& backend);
+
+ private:
+  // `own` is this process's backend, if it has one yet.
+  Result<BackendKind> greet(const Backend* own, bool interruptible);
+  Result<BackendKind> greet_successor(const Error& failure, const Backend* own);
+  Result<> enter(const Backend& backend, std::vector<std::string> starting);
+  Result<> await_admission();
+
+  const std::string socket_path_;
+  Channel& channel_;
+  Membership& membership_;
+  Terms& terms_;
+  Dispatcher& dispatcher_;
+};
+
+}  // namespace vrampool

@@ -1,0 +1,45 @@
+#include "libclient/link/terms.hpp"
+
+namespace vrampool {
+namespace {
+
+Bytes value_or_zero(const std::map<std::string, Bytes>& sizes, const std::string& device) {
+  const auto entry = sizes.find(device);
+  return entry != sizes.end() ? entry->second : 0_B;
+}
+
+}  // namespace
+
+void Terms::take(const wire::WelcomeT& welcome) {
+  const Lock lock{mutex_};
+  pool_sizes_.clear();
+  for (const auto& device : welcome.devices) pool_sizes_[device->uuid] = Bytes{device->pool_bytes};
+}
+
+void Terms::take(const wire::PolicyT& policy) {
+  const Lock lock{mutex_};
+  idle_timeout_ = std::chrono::milliseconds{policy.idle_timeout_ms};
+  for (const auto& ceiling : policy.ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
+}
+
+void Terms::set_pool_size(const std::string& device, Bytes size) {
+  const Lock lock{mutex_};
+  pool_sizes_[device] = size;
+}
+
+Bytes Terms::pool_size(const std::string& device) const {
+  const Lock lock{mutex_};
+  return value_or_zero(pool_sizes_, device);
+}
+
+Bytes Terms::ceiling(const std::string& device) const {
+  const Lock lock{mutex_};
+  return value_or_zero(ceilings_, device);
+}
+
+Duration Terms::idle_timeout() const {
+  const Lock lock{mutex_};
+  return idle_timeout_;
+}
+
+}  // namespace vrampool

@@ -1,0 +1,37 @@
+// What the daemon has last said of the pool, and of what it wants from this client.
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "base/mutex.hpp"
+#include "base/time.hpp"
+#include "ipc/message.hpp"
+
+namespace vrampool {
+
+// Thread-safe. Devices are named by UUID, and one outside the pool has sizes of 0.
+class Terms {
+ public:
+  void take(const wire::WelcomeT& welcome) EXCLUDES(mutex_);
+  void take(const wire::PolicyT& policy) EXCLUDES(mutex_);
+  void set_pool_size(const std::string& device, Bytes size) EXCLUDES(mutex_);
+  void set_yield_wanted(bool wanted) { yield_wanted_ = wanted; }
+
+  Bytes pool_size(const std::string& device) const EXCLUDES(mutex_);
+  // The most that the job can hold.
+  Bytes ceiling(const std::string& device) const EXCLUDES(mutex_);
+  Duration idle_timeout() const EXCLUDES(mutex_);
+  // True once for each time that the daemon wants the turn.
+  bool take_yield() { return yield_wanted_.exchange(false); }
+
+ private:
+  std::atomic<bool> yield_wanted_ = false;
+
+  mutable Mutex mutex_;
+  std::map<std::string, Bytes> pool_sizes_ GUARDED_BY(mutex_);
+  std::map<std::string, Bytes> ceilings_ GUARDED_BY(mutex_);
+  Duration idle_timeout_ GUARDED_BY(mutex_){};
+};
+
+}  // namespace vrampool
