@@ -42,7 +42,8 @@ Result<Environment> command_environment(const Keeper& keeper) {
     variables.erase(JobOptions::variable_of(key));
     variables.erase(JobOptions::variable_of(key, OuterJob::prefix));
   }
-  for (const auto& [key, value] : keeper.job_options().given()) {
+  const JobOptions options = keeper.job_options();
+  for (const auto& [key, value] : options.given()) {
     variables[JobOptions::variable_of(key, OuterJob::prefix)] = value;
   }
   variables["VRAMPOOL_JOB"] = keeper.job_name();

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ipc/job_options.hpp"
-#include "ipc/socket.hpp"
+#include "ipc/successor.hpp"
+#include "libclient/link/membership.hpp"
 
 namespace vrampool::cli {
 
@@ -12,8 +12,7 @@ namespace vrampool::cli {
 class Keeper {
  public:
   // A job with no name is named after `program`.
-  Keeper(std::string socket, JobChoice job, std::string program)
-      : path_(std::move(socket)), job_(std::move(job)), program_(std::move(program)) {}
+  Keeper(std::string socket, JobChoice job, std::string program);
 
   Result<> connect();
   // Call it when fd() is readable, and a few times a second. It finds a restarted daemon, and fails
@@ -22,37 +21,35 @@ class Keeper {
 
   // -1 while there is no daemon.
   int fd() const { return socket_.fd(); }
-  bool admitted() const { return options_.has_value(); }
+  // By any daemon.
+  bool admitted() const { return membership_.job_options().has_value(); }
   const std::string& socket_path() const { return path_; }
-  const std::string& job_name() const { return job_.name; }
-  // Once it is admitted.
-  const JobOptions& job_options() const { return options_.value(); }
+  // These three are there once it is admitted.
+  const std::string& job_name() const { return membership_.job_name(); }
+  JobOptions job_options() const;
   const std::string& backend() const { return backend_; }
 
  private:
+  bool welcomed() const { return !backend_.empty(); }
   Result<> receive_all();
-  Result<> handle(Message message);
+  Result<> handle(Received received);
   Result<> join(const wire::WelcomeT& welcome);
-  Result<> accept(Message reply);
+  Result<> list_devices(wire::JoinT& join) const;
+  Result<> recover_from(const Error& failure);
   void report(const std::string& news);
 
-  std::string path_;
-  JobChoice job_;
-  // As the daemon has them. They follow the first Joined.
-  std::optional<JobOptions> options_;
-  std::string program_;
+  const std::string path_;
+  const std::string program_;
+  Membership membership_;
   Socket socket_;
-  // By any daemon, and by the one that was last connected.
-  bool welcomed_ = false;
-  bool served_ = false;
+  // As the last Welcome named it.
   std::string backend_;
-  std::string lease_name_;
-  UniqueFd lease_;
-  std::vector<UniqueFd> renewed_leases_;
-  UniqueFd stats_page_;
-  TimePoint heard_;
+  // Empty until a daemon has taken a connection.
+  std::optional<TimePoint> connected_at_;
+  // Whether the one that took the last has sent a Welcome.
+  bool served_ = false;
+  SuccessorSearch search_;
   TimePoint next_attempt_;
-  TimePoint give_up_at_ = TimePoint::max();
   std::string reported_;
   TimePoint next_report_;
 };
