@@ -1,2 +1,2 @@
-add_library(heap STATIC growing.cpp heap.cpp shrinking.cpp)
+add_library(heap STATIC grower.cpp heap.cpp shrinker.cpp)
 target_link_libraries(heap PUBLIC base)
