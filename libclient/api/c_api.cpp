@@ -56,7 +56,7 @@ vrampool_range describe(const Range& range) {
           .address = reinterpret_cast<void*>(range.begin),
           .bytes = range.size,
           .stream = reinterpret_cast<void*>(lane.key.stream),
-          .graph_pool = number(lane.key.pool),
+          .graph_pool = number(lane.key.graph_pool),
           .state = range.state == Range::State::live      ? VRAMPOOL_RANGE_LIVE
                    : range.state == Range::State::pending ? VRAMPOOL_RANGE_PENDING
                                                           : VRAMPOOL_RANGE_FREE,

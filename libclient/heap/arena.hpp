@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <list>
 #include <map>
 #include <vector>
@@ -17,8 +18,14 @@ struct Lane;
 // What must be waited for before a lane's idle chunk is unmapped.
 enum class Fence : uint8_t {
   stream,  // the lane's stream
-  device,  // every stream, as of the pool's release: a graph may have run on any
+  device,  // every stream, as of the graph pool's release: a graph may have run on any
   none,    // nothing: the stream was drained and forgotten
+};
+
+struct ChunkPlace {
+  ChunkId id;
+  Address base;
+  Bytes size;
 };
 
 struct Segment {
@@ -35,6 +42,8 @@ struct Segment {
     uint64_t size;
     int unused_sweeps = 0;
   };
+
+  bool is_empty() const { return first->state == Range::State::hole && first->next == nullptr; }
 
   SegmentId id;
   Address base;
@@ -66,7 +75,7 @@ struct Arena {
 // Blocks are reused only within their lane: one stream's, inside or outside one graph pool.
 struct LaneKey {
   Stream stream = Stream::legacy;
-  PoolId pool = PoolId::none;
+  PoolId graph_pool = PoolId::none;
   auto operator<=>(const LaneKey&) const = default;
 };
 

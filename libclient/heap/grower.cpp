@@ -1,14 +1,13 @@
-// Where the heap grows, and by which chunks.
-#include <algorithm>
+#include "libclient/heap/grower.hpp"
 
-#include "libclient/heap/heap.hpp"
+#include <algorithm>
 
 namespace vrampool {
 namespace {
 
 // The driver's cost goes with the number of chunks, and trapped bytes go with their size. With
-// room, an arena grows by at least a share of the most that it has held, so that it is quick to
-// grow back for its next turn. A chunk is at most a share of what the job can hold.
+// room, an arena grows by at least a fraction of the most that it has held, so that it is quick to
+// grow back for its next turn. A chunk is at most a fraction of what the job can hold.
 constexpr uint64_t growths_per_arena = 128;
 constexpr Bytes least_growth_for_large_blocks = 16_MiB;
 constexpr uint64_t chunks_per_ceiling = 128;
@@ -57,57 +56,57 @@ Range* cheapest_place(const Arena& arena, uint64_t size) {
 
 }  // namespace
 
-std::optional<Growth> Heap::begin_growth(Bytes size, LaneKey key, Fit fit, Bytes ceiling) {
-  Arena& arena = lane_of(key).arena_for(size);
+std::optional<Growth> Grower::begin(Bytes size, LaneKey key, Fit fit, Bytes ceiling) {
+  Arena& arena = lanes_.use(key).arena_for(size);
   const Bytes rounded = size.round_up(block_alignment);
   Range* range = cheapest_place(arena, rounded.count());
   if (range == nullptr) return std::nullopt;
 
+  const Bytes granule = tiling_.granularity();
   const Bytes largest =
-      std::max({std::min(largest_chunk, ceiling / chunks_per_ceiling).round_down(granularity()),
-                (size / most_chunks_per_block).round_up(granularity()), granularity()});
+      std::max({std::min(largest_chunk, ceiling / chunks_per_ceiling).round_down(granule),
+                (size / most_chunks_per_block).round_up(granule), granule});
   const Bytes roomy = std::max(arena.most_held / growths_per_arena,
                                size > Lane::largest_small ? least_growth_for_large_blocks : 0_B);
   const Bytes least = fit == Fit::roomy ? std::min(roomy, largest) : 0_B;
 
   Growth growth{.segment = range->segment->id, .block_size = size};
   for (Bytes missing = rounded; missing; range = range->next) {
-    const bool hole = range->state == State::hole;
+    const bool hole = range->state == Range::State::hole;
     if (hole) {
       range->segment->holes.erase(range->begin);
-      const Bytes wanted = std::max(missing, least - growth.bytes).round_up(granularity());
-      range->state = State::busy;
-      if (range->size > wanted.count()) make_hole(split(range, wanted.count()));
+      const Bytes wanted = std::max(missing, least.beyond(growth.bytes)).round_up(granule);
+      range->state = Range::State::busy;
+      if (range->size > wanted.count()) tiling_.make_hole(tiling_.split(range, wanted.count()));
       plan_chunks(growth, *range, largest);
     } else {
-      unlist(range);
-      range->state = State::busy;
+      tiling_.unlist(range);
+      range->state = Range::State::busy;
     }
     growth.ranges.emplace_back(range, hole);
-    missing -= Bytes{range->size};
+    missing = missing.beyond(Bytes{range->size});
   }
   return growth;
 }
 
-void Heap::plan_chunks(Growth& growth, const Range& hole, Bytes largest) {
+void Grower::plan_chunks(Growth& growth, const Range& hole, Bytes largest) {
   Bytes left{hole.size};
   for (uint64_t count = left.round_up(largest).count() / largest.count(); count > 0; --count) {
-    const Bytes size = (left / count).round_up(granularity());
+    const Bytes size = (left / count).round_up(tiling_.granularity());
     growth.chunks.push_back({ChunkId{++last_chunk_id_}, hole.end() - left.count(), size});
     growth.bytes += size;
     left -= size;
   }
 }
 
-Address Heap::finish_growth(const Growth& growth) {
+Range* Grower::finish(const Growth& growth) {
   Range* range = growth.ranges.front().first;
   Segment& segment = *range->segment;
-  blocks_.make_room();
   // The stream may have been forgotten while the chunks were being mapped.
-  lane_of(segment.arena->lane->key);
+  lanes_.use(segment.arena->lane->key);
   for (const ChunkPlace& chunk : growth.chunks) {
-    const uint32_t begin = granule_of(segment, chunk.base);
-    const uint32_t end = granule_of(segment, chunk.base + chunk.size.count());
+    const uint32_t begin = tiling_.granule_of(segment, chunk.base);
+    const uint32_t end = tiling_.granule_of(segment, chunk.base + chunk.size.count());
     if (segment.granules.size() < end) segment.granules.resize(end);
     std::fill(segment.granules.begin() + begin, segment.granules.begin() + end,
               Segment::Granule{begin, end});
@@ -116,63 +115,42 @@ Address Heap::finish_growth(const Growth& growth) {
   segment.arena->held += growth.bytes;
   segment.arena->most_held = std::max(segment.arena->most_held, segment.arena->held);
   segment.arena->update_frontier();
-  held_ += growth.bytes.count();
-  peak_held_ = std::max(peak_held_, held_);
-  chunks_mapped_ += growth.chunks.size();
 
-  for (size_t i = 1; i < growth.ranges.size(); ++i) absorb_next(range);
+  for (size_t i = 1; i < growth.ranges.size(); ++i) tiling_.absorb_next(range);
   // What is left over after the block must not lie beside another free range.
-  if (range->next != nullptr && range->next->state == State::free) {
-    unlist(range->next);
-    absorb_next(range);
-  }
-  return make_live(range, growth.block_size);
+  tiling_.absorb_next_if_free(range);
+  return range;
 }
 
-void Heap::cancel_growth(const Growth& growth) {
+void Grower::cancel(const Growth& growth) {
   for (const auto& [range, hole] : growth.ranges) {
     if (hole) {
-      make_hole(range);
+      tiling_.make_hole(range);
     } else {
-      make_free(range);
+      tiling_.make_free(range);
     }
   }
 }
 
-void Heap::make_hole(Range* range) {
-  auto& holes = range->segment->holes;
-  range->state = State::hole;
-  if (range->next != nullptr && range->next->state == State::hole) {
-    holes.erase(range->next->begin);
-    absorb_next(range);
-  }
-  if (range->previous != nullptr && range->previous->state == State::hole) {
-    absorb_next(range->previous);
-  } else {
-    holes.emplace(range->begin, range);
-  }
-}
-
-Bytes Heap::segment_size_for(Bytes size, LaneKey key, Bytes pool_size) {
+Bytes Grower::segment_size_for(Bytes size, LaneKey key, Bytes pool_size) {
   Bytes reserved;
-  for (const Segment& segment : lane_of(key).arena_for(size).segments) reserved += segment.size;
+  for (const Segment& segment : lanes_.use(key).arena_for(size).segments) reserved += segment.size;
   int wide = 0;
-  for (auto& [other, lane] : lanes_) {
-    for (const Segment& segment : lane.arena_for(max_size).segments) {
-      wide += segment.size > narrow_segment ? 1 : 0;
-    }
-  }
+  lanes_.for_each_arena([&](const Arena& arena) {
+    if (&arena != &arena.lane->arena_for(max_size)) return;
+    for (const Segment& segment : arena.segments) wide += segment.size > narrow_segment ? 1 : 0;
+  });
   const bool widen = size > Lane::largest_small && wide < wide_segments;
   const Bytes usual = widen ? std::min(pool_size * 2, widest_segment) : 0_B;
-  return std::max({usual, narrow_segment, size, reserved}).round_up(granularity());
+  return std::max({usual, narrow_segment, size, reserved}).round_up(tiling_.granularity());
 }
 
-void Heap::add_segment(SegmentId id, Address base, Bytes segment_size, Bytes size, LaneKey key) {
-  Arena& arena = lane_of(key).arena_for(size);
-  Range* range = store_.take();
-  Segment& segment = arena.segments.emplace_back(Segment{id, base, segment_size, &arena, range});
-  *range = {.begin = base, .size = segment_size.count(), .segment = &segment};
-  make_hole(range);
+void Grower::add_segment(SegmentId id, Address base, Bytes segment_size, Bytes size, LaneKey key) {
+  Arena& arena = lanes_.use(key).arena_for(size);
+  // Apart until it is whole, so that a failure to allocate changes nothing.
+  std::list<Segment> added{Segment{id, base, segment_size, &arena}};
+  tiling_.cover(added.front());
+  arena.segments.splice(arena.segments.end(), added);
 }
 
 }  // namespace vrampool

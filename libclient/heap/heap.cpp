@@ -1,4 +1,3 @@
-// Lanes, streams and figures.
 #include "libclient/heap/heap.hpp"
 
 #include <algorithm>
@@ -6,33 +5,17 @@
 namespace vrampool {
 namespace {
 
-void for_each_range_of(const Lane& lane, const std::function<void(const Range&)>& visit) {
-  for (const Arena& arena : lane.arenas) {
-    for (const Segment& segment : arena.segments) {
-      for (const Range* range = segment.first; range != nullptr; range = range->next) {
-        if (range->state != Range::State::hole) visit(*range);
-      }
+void for_each_range_of(const Arena& arena, const std::function<void(const Range&)>& visit) {
+  for (const Segment& segment : arena.segments) {
+    for (const Range* range = segment.first; range != nullptr; range = range->next) {
+      if (range->state != Range::State::hole) visit(*range);
     }
   }
 }
 
 }  // namespace
 
-Lane& Heap::find_lane(LaneKey key) {
-  const auto [entry, added] = lanes_.try_emplace(key);
-  Lane& lane = entry->second;
-  if (added) {
-    lane.key = key;
-    for (Arena& arena : lane.arenas) {
-      arena.lane = &lane;
-      arena.can_shrink = key.pool == PoolId::none;
-    }
-  }
-  // A new stream can have a forgotten one's handle.
-  lane.fence = key.pool == PoolId::none ? Fence::stream : Fence::device;
-  recent_lane_ = &lane;
-  return lane;
-}
+// ---- Blocks
 
 bool Heap::record_use(Address address, StreamUse use, bool own_device) {
   Range* range = blocks_.find(address);
@@ -48,15 +31,15 @@ bool Heap::record_use(Address address, StreamUse use, bool own_device) {
   return true;
 }
 
-bool Heap::record_use(PoolId pool, StreamUse use) {
+bool Heap::record_use(PoolId graph_pool, StreamUse use) {
   bool found = false;
-  for (const auto& [key, lane] : lanes_) {
-    if (key.pool != pool) continue;
+  lanes_.for_each_arena([&](const Arena& arena) {
+    if (arena.lane->key.graph_pool != graph_pool) return;
     found = true;
-    for_each_range_of(lane, [&](const Range& range) {
+    for_each_range_of(arena, [&](const Range& range) {
       if (range.state == State::live) record_use(range.begin, use, /*own_device=*/false);
     });
-  }
+  });
   return found;
 }
 
@@ -68,30 +51,38 @@ void Heap::make_pending(Range* range) {
 void Heap::forget(StreamUse use, bool own_device) {
   for (auto& [range, uses] : uses_) std::erase(uses, use);
   for (PendingBlock& block : pending_) std::erase(block.uses, use);
-  if (const auto entry = lanes_.find({use.stream}); own_device && entry != lanes_.end()) {
-    entry->second.fence = Fence::none;
-    recent_lane_ = nullptr;
-  }
+  if (own_device) lanes_.forget(use.stream);
 }
 
-void Heap::release_pool(PoolId pool) {
-  for (auto& [key, lane] : lanes_) {
-    if (key.pool != pool) continue;
-    for (Arena& arena : lane.arenas) {
-      if (std::exchange(arena.can_shrink, true)) continue;
-      arena.free.for_each(0, [this](Range* range) {
-        range->used_or_idle = idle_bytes_in(*range);
-        idle_ += range->used_or_idle;
-      });
-    }
-  }
+void Heap::release_graph_pool(PoolId graph_pool) {
+  lanes_.for_each_arena([&](Arena& arena) {
+    if (arena.lane->key.graph_pool == graph_pool) tiling_.let_shrink(arena);
+  });
 }
+
+// ---- Chunks
+
+Address Heap::finish_growth(const Growth& growth) {
+  blocks_.make_room();
+  Range* range = grower_.finish(growth);
+  held_ += growth.bytes.count();
+  peak_held_ = std::max(peak_held_, held_);
+  chunks_mapped_ += growth.chunks.size();
+  return make_live(range, growth.block_size);
+}
+
+void Heap::drop(const IdleChunk& chunk) {
+  held_ -= chunk.place.size.count();
+  ++chunks_unmapped_;
+  shrinker_.drop(chunk);
+}
+
+// ---- Figures
 
 HeapStats Heap::stats() const {
   uint64_t largest = 0;
-  for (const auto& [key, lane] : lanes_) {
-    for (const Arena& arena : lane.arenas) largest = std::max(largest, arena.free.largest());
-  }
+  lanes_.for_each_arena(
+      [&](const Arena& arena) { largest = std::max(largest, arena.free.largest()); });
   return {.usage = usage(),
           .peak_held = Bytes{peak_held_},
           .peak_live = Bytes{peak_live_},
@@ -109,15 +100,13 @@ void Heap::reset_peaks() {
 }
 
 void Heap::for_each_free_range(const std::function<void(Bytes)>& visit) const {
-  for (const auto& [key, lane] : lanes_) {
-    for (const Arena& arena : lane.arenas) {
-      arena.free.for_each(0, [&](const Range* range) { visit(Bytes{range->size}); });
-    }
-  }
+  lanes_.for_each_arena([&](const Arena& arena) {
+    arena.free.for_each(0, [&](const Range* range) { visit(Bytes{range->size}); });
+  });
 }
 
 void Heap::for_each_range(const std::function<void(const Range&)>& visit) const {
-  for (const auto& [key, lane] : lanes_) for_each_range_of(lane, visit);
+  lanes_.for_each_arena([&](const Arena& arena) { for_each_range_of(arena, visit); });
 }
 
 }  // namespace vrampool

@@ -77,7 +77,7 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
   auto outcome = source_.map(*growth, wait, refused);
   if (outcome && !outcome->mapped && fit == Heap::Fit::exact) {
     // The free ranges that this growth extends are set aside, so they are not among what goes.
-    const Bytes short_by = growth->bytes - outcome->available;
+    const Bytes short_by = growth->bytes.beyond(outcome->available);
     TRY_VALUE(returned, shrink(short_by, own_work_patience));
     if (returned >= short_by) outcome = source_.map(*growth, wait, refused);
   }
@@ -147,7 +147,7 @@ void DeviceHeap::release_pool(PoolId pool) {
   if (!with_heap([&](Heap& heap) { return heap.record_use(pool, {device_, every_stream}); }))
     return;
   (void)fences_.mark_context();
-  with_heap([&](Heap& heap) { heap.release_pool(pool); });
+  with_heap([&](Heap& heap) { heap.release_graph_pool(pool); });
 }
 
 // ---- Shrinking
@@ -165,7 +165,7 @@ Result<Bytes> DeviceHeap::shrink(Bytes bytes, Duration patience, Caller caller) 
       const bool placed =
           lane.mark && *lane.mark && (caller == Caller::program || fences_.is_placed(*lane.mark));
       if (placed || lane.fence == Fence::none) {
-        for (const IdleChunk& chunk : lane.chunks) bytes -= chunk.place.size;
+        for (const IdleChunk& chunk : lane.chunks) bytes = bytes.beyond(chunk.place.size);
       }
       lanes.push_back(std::move(lane));
     }

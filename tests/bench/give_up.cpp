@@ -38,7 +38,8 @@ class Experiment {
       heap_.add_segment(SegmentId{next_base_}, next_base_, segment_size, size, key);
       next_base_ += segment_size.count();
     }
-    if (rule_ != GiveUp::never) give_up(heap_.usage().held + growth->bytes - stats().peak_held);
+    if (rule_ != GiveUp::never)
+      give_up((heap_.usage().held + growth->bytes).beyond(stats().peak_held));
     return heap_.finish_growth(*growth);
   }
 
@@ -46,7 +47,7 @@ class Experiment {
     for (const IdleChunk& chunk : heap_.take_idle(max_size)) {
       if (wanted && (rule_ == GiveUp::always || given_up_.insert(chunk.place.base).second)) {
         heap_.drop(chunk);
-        wanted -= chunk.place.size;
+        wanted = wanted.beyond(chunk.place.size);
       } else {
         heap_.restore(chunk);
       }

@@ -161,7 +161,7 @@ TEST(Heap, KeepsAGraphPoolsMemoryUntilItIsReleased) {
   shadow.free(block);
   EXPECT_EQ(shadow.trim(), 0_B);
   EXPECT_NE(shadow.allocate(8_MiB), block);
-  shadow.release_pool(graph.pool);
+  shadow.release_graph_pool(graph.graph_pool);
   EXPECT_GE(shadow.trim(), 8_MiB);
 }
 

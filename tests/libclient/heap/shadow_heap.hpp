@@ -22,7 +22,7 @@ class ShadowHeap {
   // Every stream passes the frees so far.
   void pass_events();
   void forget(Stream stream);
-  void release_pool(PoolId pool);
+  void release_graph_pool(PoolId graph_pool);
   // Returns the bytes that went back.
   Bytes trim();
   Bytes sweep(int sweeps);
@@ -30,7 +30,7 @@ class ShadowHeap {
   // One operation of any kind. Growths and shrinks stay half done over later ones, as they do
   // when another thread carries them out.
   void random_step(std::mt19937_64& random);
-  // Ends what is half done, frees every block and releases every pool.
+  // Ends what is half done, frees every block and releases every graph pool.
   void let_go_of_everything();
   // Compares every figure of the heap with one worked out from the model.
   void check() const;
@@ -78,9 +78,9 @@ class ShadowHeap {
   std::optional<Growth> growth_;
   LaneKey growth_key_;
   std::vector<IdleChunk> leaving_;
-  std::set<PoolId> released_pools_;
+  std::set<PoolId> released_graph_pools_;
   std::set<Stream> forgotten_;
-  PoolId open_pool_{1};
+  PoolId open_graph_pool_{1};
   Address next_base_ = (1_TiB).count();
   uint64_t segments_opened_ = 0;
   uint64_t last_chunk_ = 0;
