@@ -34,22 +34,6 @@ Result<ClientOptions> options_from_environment() {
   return options;
 }
 
-[[gnu::noinline]] vrampool_status malloc_slowly(vrampool_client* client, PoolId pool, int device,
-                                                size_t bytes, void* stream, void** out) {
-  if (out != nullptr) *out = nullptr;
-  return guarded(client, [&]() -> Result<> {
-    TRY(require(out, "out"));
-    TRY_VALUE(block, client->allocate(device, Bytes{bytes}, stream, pool));
-    *out = reinterpret_cast<void*>(block);
-    return {};
-  });
-}
-
-[[gnu::noinline]] vrampool_status refuse_free(vrampool_client* client, void* block) {
-  if (block == nullptr || (client != nullptr && client->inherited())) return VRAMPOOL_OK;
-  return guarded(client, [&] { return client->unknown_block(reinterpret_cast<Address>(block)); });
-}
-
 vrampool_range describe(const Range& range) {
   Lane& lane = *range.segment->arena->lane;
   return {.size = sizeof(vrampool_range),
@@ -138,6 +122,20 @@ int vrampool_device_count(const vrampool_client* client) {
   return client != nullptr ? client->device_count() : 0;
 }
 
+// Every malloc but a warm one comes here. One that grows goes on from the client's allocate() to
+// DeviceHeap::allocate_slowly().
+[[gnu::noinline]] static vrampool_status malloc_slowly(vrampool_client* client, PoolId graph_pool,
+                                                       int device, size_t bytes, void* stream,
+                                                       void** out) {
+  if (out != nullptr) *out = nullptr;
+  return guarded(client, [&]() -> Result<> {
+    TRY(require(out, "out"));
+    TRY_VALUE(block, client->allocate(device, Bytes{bytes}, stream, graph_pool));
+    *out = reinterpret_cast<void*>(block);
+    return {};
+  });
+}
+
 [[gnu::flatten]] vrampool_status vrampool_malloc(vrampool_client* client, int device, size_t bytes,
                                                  void* stream, void** out) try {
   if (client != nullptr && out != nullptr && !client->inherited()) [[likely]] {
@@ -149,6 +147,11 @@ int vrampool_device_count(const vrampool_client* client) {
   return malloc_slowly(client, PoolId::none, device, bytes, stream, out);
 } catch (const std::exception& failure) {
   return report(failure);
+}
+
+[[gnu::noinline]] static vrampool_status refuse_free(vrampool_client* client, void* block) {
+  if (block == nullptr || (client != nullptr && client->inherited())) return VRAMPOOL_OK;
+  return guarded(client, [&] { return client->unknown_block(reinterpret_cast<Address>(block)); });
 }
 
 [[gnu::flatten]] vrampool_status vrampool_free(vrampool_client* client, void* block) try {
@@ -208,18 +211,19 @@ vrampool_status vrampool_graph_pool_create(vrampool_client* client, vrampool_gra
   });
 }
 
-vrampool_status vrampool_graph_pool_release(vrampool_client* client, vrampool_graph_pool pool) {
-  return guarded(client, [&] { return client->release_pool(PoolId{pool}); });
+vrampool_status vrampool_graph_pool_release(vrampool_client* client,
+                                            vrampool_graph_pool graph_pool) {
+  return guarded(client, [&] { return client->release_pool(PoolId{graph_pool}); });
 }
 
-vrampool_status vrampool_graph_pool_malloc(vrampool_client* client, vrampool_graph_pool pool,
+vrampool_status vrampool_graph_pool_malloc(vrampool_client* client, vrampool_graph_pool graph_pool,
                                            int device, size_t bytes, void* stream, void** out) {
-  return malloc_slowly(client, PoolId{pool}, device, bytes, stream, out);
+  return malloc_slowly(client, PoolId{graph_pool}, device, bytes, stream, out);
 }
 
 vrampool_status vrampool_capture_begin(vrampool_client* client, int device, void* stream,
-                                       vrampool_graph_pool pool) {
-  return guarded(client, [&] { return client->begin_capture(device, stream, PoolId{pool}); });
+                                       vrampool_graph_pool graph_pool) {
+  return guarded(client, [&] { return client->begin_capture(device, stream, PoolId{graph_pool}); });
 }
 
 vrampool_status vrampool_capture_end(vrampool_client* client, int device, void* stream) {

@@ -11,6 +11,17 @@ namespace {
 // A program that has not come by within this time is asleep, or done with the stream.
 constexpr Duration placing_patience = 1s;
 
+// Unlocks at the end of a scope what try_lock() has taken.
+class SCOPED_CAPABILITY AdoptedLock {
+ public:
+  explicit AdoptedLock(Mutex& mutex) REQUIRES(mutex) : mutex_(mutex) {}
+  AdoptedLock(const AdoptedLock&) = delete;
+  ~AdoptedLock() RELEASES() { mutex_.unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
+
 }  // namespace
 
 DeviceHeap::DeviceHeap(Connection& connection, int device)
@@ -22,6 +33,9 @@ DeviceHeap::DeviceHeap(Connection& connection, int device)
       fences_(connection.backend(), device) {}
 
 // ---- Growing
+//
+// Each function here calls the next, and grow() ends in ChunkSource::map(), which asks the daemon
+// and calls cuMemMap. Where the chunks go is Grower's decision.
 
 Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
                                             const std::function<bool()>& make_room) {
@@ -42,7 +56,7 @@ Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
 Result<Address> DeviceHeap::grow_by_stages(Bytes size, LaneKey key,
                                            std::optional<RequestId>& refused) {
   const TimelineRange range{"grow", size};
-  const std::lock_guard growing{grow_mutex_};
+  const Lock growing{grow_mutex_};
 
   // With room, nothing is given up: a step that repeats then finds all its chunks still mapped.
   collect_pending(Caller::program);
@@ -61,6 +75,7 @@ Result<Address> DeviceHeap::grow_by_stages(Bytes size, LaneKey key,
 
 Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
                                  std::optional<RequestId>& refused) {
+  // Choose the chunks. Another thread's free or growth may have made room since the last try.
   const Bytes ceiling = connection_.ceiling(device_);
   std::optional<Growth> growth;
   while (!growth) {
@@ -73,6 +88,7 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
     if (!growth) TRY(add_segment(size, key));
   }
 
+  // Ask the daemon for them and map them, with the heap open to other threads.
   ScopeExit cancel{[&] { with_heap([&](Heap& heap) { heap.cancel_growth(*growth); }); }};
   auto outcome = source_.map(*growth, wait, refused);
   if (outcome && !outcome->mapped && fit == Heap::Fit::exact) {
@@ -83,6 +99,8 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
   }
   if (!outcome) return outcome.error();
   if (!outcome->mapped) return Address{0};
+
+  // Place the block.
   cancel.dismiss();
   return with_heap([&](Heap& heap) { return heap.finish_growth(*growth); });
 }
@@ -107,7 +125,7 @@ bool DeviceHeap::record_use(Address block, StreamUse use) {
 }
 
 void DeviceHeap::fence_pending() {
-  std::unique_lock handover{handover_mutex_};
+  Lock handover{handover_mutex_};
   const bool needs_context = fences_.add(with_heap([](Heap& heap) { return heap.take_pending(); }));
   handover.unlock();
   if (needs_context) (void)fences_.mark_context();
@@ -115,7 +133,7 @@ void DeviceHeap::fence_pending() {
 
 void DeviceHeap::collect_pending(Caller caller) {
   if (!fences_.has_pending()) return;
-  const std::lock_guard handover{handover_mutex_};
+  const Lock handover{handover_mutex_};
   const std::vector<Range*> passed = fences_.collect(caller);
   with_heap([&](Heap& heap) {
     for (Range* range : passed) heap.complete(range);
@@ -126,15 +144,15 @@ Result<> DeviceHeap::await_pending(TimePoint deadline) {
   for (Backoff backoff;; backoff.sleep()) {
     TRY(fences_.mark_context_if_due());
     collect_pending(Caller::program);
-    const bool paused = !fences_.unless_paused([] {});
-    if (!fences_.has_pending() || paused || stopping_ || Clock::now() >= deadline) return {};
+    if (!fences_.has_pending() || fences_.capturing() || stopping_ || Clock::now() >= deadline)
+      return {};
     // In a context that a kernel has broken, no event will ever pass.
     TRY(fences_.collect_outcome());
   }
 }
 
 void DeviceHeap::forget(StreamUse use) {
-  const std::lock_guard handover{handover_mutex_};
+  const Lock handover{handover_mutex_};
   // Others in the process may go on using an external stream, and its lane.
   const bool with_lane = use.device == device_ && !fences_.is_external(use);
   with_heap([&](Heap& heap) { heap.forget(use, with_lane); });
@@ -143,11 +161,11 @@ void DeviceHeap::forget(StreamUse use) {
 
 // Its graphs may have been launched on any stream. So the context is marked now for the blocks that
 // are free, and at its free for each of the others.
-void DeviceHeap::release_pool(PoolId pool) {
-  if (!with_heap([&](Heap& heap) { return heap.record_use(pool, {device_, every_stream}); }))
+void DeviceHeap::release_pool(PoolId graph_pool) {
+  if (!with_heap([&](Heap& heap) { return heap.record_use(graph_pool, {device_, every_stream}); }))
     return;
   (void)fences_.mark_context();
-  with_heap([&](Heap& heap) { heap.release_graph_pool(pool); });
+  with_heap([&](Heap& heap) { heap.release_graph_pool(graph_pool); });
 }
 
 // ---- Shrinking
@@ -155,7 +173,7 @@ void DeviceHeap::release_pool(PoolId pool) {
 Result<Bytes> DeviceHeap::shrink(Bytes bytes, Duration patience, Caller caller) {
   if (caller == Caller::program) TRY(fences_.mark_context_if_due());
   collect_pending(caller);
-  const std::lock_guard shrinking{shrink_mutex_};
+  const Lock shrinking{shrink_mutex_};
   // Chunks that are not likely to go do not count, or they would be the only ones ever tried.
   std::vector<Leaving> lanes;
   while (bytes) {
@@ -181,7 +199,7 @@ Result<> DeviceHeap::trim(Duration patience) {
 }
 
 void DeviceHeap::expire(int sweeps) {
-  std::unique_lock shrinking{shrink_mutex_};
+  Lock shrinking{shrink_mutex_};
   const auto returned =
       retire(set_aside([&](Heap& heap) { return heap.sweep(sweeps); }), 1s, Caller::reclaimer);
   shrinking.unlock();
@@ -216,8 +234,8 @@ Result<Bytes> DeviceHeap::retire(std::vector<Leaving> lanes, Duration patience, 
 }
 
 std::vector<DeviceHeap::Leaving> DeviceHeap::set_aside(const Take& take) {
-  if (!fences_.unless_paused([] {})) return {};
-  const std::lock_guard handover{handover_mutex_};
+  if (fences_.capturing()) return {};
+  const Lock handover{handover_mutex_};
   std::map<std::pair<Fence, Stream>, std::vector<IdleChunk>> by_lane;
   for (const IdleChunk& chunk : with_heap(take))
     by_lane[{chunk.fence, chunk.stream}].push_back(chunk);
@@ -277,8 +295,9 @@ Result<> DeviceHeap::give_back(const std::vector<IdleChunk>& chunks, bool may_go
 
 void DeviceHeap::close_empty_segments_unless_growing() {
   // A growth under way may have just added one. The next trim will do.
-  const std::unique_lock growing{grow_mutex_, std::try_to_lock};
-  if (growing) close_empty_segments();
+  if (!grow_mutex_.try_lock()) return;
+  const AdoptedLock growing{grow_mutex_};
+  close_empty_segments();
 }
 
 void DeviceHeap::close_empty_segments() {
@@ -296,7 +315,7 @@ void DeviceHeap::tidy() {
 
 FreeRangeSizes DeviceHeap::free_range_sizes() {
   FreeRangeSizes sizes;
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   heap_.for_each_free_range([&](Bytes size) {
     sizes.largest = std::max(sizes.largest, size);
     ++sizes.counts[std::lower_bound(free_range_bounds.begin(), free_range_bounds.end(), size) -

@@ -9,16 +9,18 @@
 namespace vrampool {
 
 // Thread-safe. Locks are taken in the order grow_mutex_, shrink_mutex_, handover_mutex_, and then
-// either mutex_ alone, or the Fences' and the ChunkSource's. Only the first two span a wait.
+// either mutex_ alone, or the Fences' and the ChunkSource's. Of the four here, the first two span
+// waits for the daemon and the GPU. A malloc takes those only when the heap must grow, and a free
+// never does.
 class alignas(64) DeviceHeap {
  public:
   DeviceHeap(Connection& connection, int device);
 
   // 0 if allocate_slowly() is needed. `size` is 1 to max_size.
   Address try_allocate(Bytes size, LaneKey key) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     const Address block = heap_.allocate(size, key);
-    publish();
+    publish(heap_, slot_);
     return block;
   }
   // `make_room` is called with no lock held when the pool refuses, and says whether to try again.
@@ -26,10 +28,10 @@ class alignas(64) DeviceHeap {
 
   // False if the block is not this heap's.
   bool free(Address block) {
-    std::unique_lock lock{mutex_};
+    Lock lock{mutex_};
     const Heap::Freed freed = heap_.free(block);
     if (freed == Heap::Freed::unknown) return false;
-    publish();
+    publish(heap_, slot_);
     if (freed == Heap::Freed::pending) [[unlikely]] {
       lock.unlock();
       fence_pending();
@@ -40,8 +42,8 @@ class alignas(64) DeviceHeap {
   bool record_use(Address block, StreamUse use);
   // The stream has no work left. Returns once no thread could still record an event on it.
   void forget(StreamUse use);
-  // No graph of the pool will be launched again.
-  void release_pool(PoolId pool);
+  // None of its graphs will be launched again.
+  void release_pool(PoolId graph_pool);
 
   // Gives back idle chunks of `bytes` in all, or as many as pass their events within `patience`.
   Result<Bytes> shrink(Bytes bytes, Duration patience, Caller caller = Caller::program);
@@ -56,9 +58,9 @@ class alignas(64) DeviceHeap {
 
   // Runs `body` on the heap, under its lock.
   template <class Body>
-  auto with_heap(Body body) {
-    const std::lock_guard lock{mutex_};
-    const Republish republish{*this};
+  auto with_heap(Body body) EXCLUDES(mutex_) {
+    const Lock lock{mutex_};
+    const Republish republish{heap_, slot_};
     return body(heap_);
   }
   Fences& fences() { return fences_; }
@@ -66,8 +68,9 @@ class alignas(64) DeviceHeap {
 
  private:
   struct Republish {
-    DeviceHeap& heap;
-    ~Republish() { heap.publish(); }
+    const Heap& heap;
+    StatsSlot& slot;
+    ~Republish() { publish(heap, slot); }
   };
 
   // Idle chunks that one mark covers.
@@ -79,42 +82,52 @@ class alignas(64) DeviceHeap {
   };
   using Take = std::function<std::vector<IdleChunk>(Heap&)>;
 
-  void publish() { slot_.publish(heap_.usage(), heap_.highest_live(), heap_.allocations()); }
-  FreeRangeSizes free_range_sizes();
-  void fence_pending();
-  void collect_pending(Caller caller);
-  Result<> await_pending(TimePoint deadline);
-  // These two set `refused` as ChunkSource::map() does.
+  static void publish(const Heap& heap, StatsSlot& slot) {
+    slot.publish(heap.usage(), heap.highest_live(), heap.allocations());
+  }
+
+  // ---- Growing. The first two set `refused` as ChunkSource::map() does.
+
   Result<Address> grow_by_stages(Bytes size, LaneKey key, std::optional<RequestId>& refused);
   // 0 if the pool is full and `wait` is false.
   Result<Address> grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
-                       std::optional<RequestId>& refused);
-  Result<> add_segment(Bytes size, LaneKey key);
-  // These two need shrink_mutex_.
-  std::vector<Leaving> set_aside(const Take& take);
-  Result<Bytes> retire(std::vector<Leaving> lanes, Duration patience, Caller caller);
+                       std::optional<RequestId>& refused) REQUIRES(grow_mutex_);
+  Result<> add_segment(Bytes size, LaneKey key) REQUIRES(grow_mutex_);
+
+  // ---- Blocks that other streams use
+
+  void fence_pending() EXCLUDES(mutex_);
+  void collect_pending(Caller caller);
+  Result<> await_pending(TimePoint deadline);
+
+  // ---- Shrinking
+
+  std::vector<Leaving> set_aside(const Take& take) REQUIRES(shrink_mutex_);
+  Result<Bytes> retire(std::vector<Leaving> lanes, Duration patience, Caller caller)
+      REQUIRES(shrink_mutex_);
   Result<Fences::Progress> progress_of(Leaving& lane, Caller caller);
   // Adds to `returned`. Chunks that cannot go are put back.
   Result<> give_back(const std::vector<IdleChunk>& chunks, bool may_go, Bytes& returned);
-  void close_empty_segments_unless_growing();
-  // Needs grow_mutex_.
-  void close_empty_segments();
+  void close_empty_segments_unless_growing() EXCLUDES(shrink_mutex_);
+  void close_empty_segments() REQUIRES(grow_mutex_);
 
-  // Held for a few dozen nanoseconds, and never over a wait, a message or a driver call.
+  FreeRangeSizes free_range_sizes();
+
+  // Never held over a wait, a message or a driver call.
   HeapLock mutex_;
   StatsSlot& slot_;
-  Heap heap_;
+  Heap heap_ GUARDED_BY(mutex_);
 
   Connection& connection_;
   const int device_;
   ChunkSource source_;
   Fences fences_;
   // One growth at a time, so that threads that miss together do not all grow.
-  std::mutex grow_mutex_;
+  Mutex grow_mutex_;
   // One shrink at a time, so that a thread that needs memory waits for what is on its way back.
-  std::mutex shrink_mutex_;
+  Mutex shrink_mutex_;
   // Held while a stream's name is between the heap and the Fences, where forget() cannot see it.
-  std::mutex handover_mutex_;
+  Mutex handover_mutex_;
   std::atomic<bool> stopping_ = false;
 };
 

@@ -25,36 +25,37 @@ Stream this_threads_stream() {
 }
 
 void Backoff::sleep() {
-  std::this_thread::sleep_for(pause_);
-  pause_ = std::min<Duration>(pause_ * 2, 1ms);
+  std::this_thread::sleep_for(delay_);
+  delay_ = std::min<Duration>(delay_ * 2, 1ms);
 }
 
 void Fences::pause() {
-  const std::lock_guard gate{capture_gate_};
-  const std::lock_guard lock{mutex_};
-  ++pauses_;
+  const Lock gate{capture_gate_};
+  const Lock lock{mutex_};
+  ++open_captures_;
 }
 
 void Fences::resume() {
   {
-    const std::lock_guard gate{capture_gate_};
-    const std::lock_guard lock{mutex_};
-    --pauses_;
+    const Lock gate{capture_gate_};
+    const Lock lock{mutex_};
+    --open_captures_;
   }
   // After a driver error it stays due.
   (void)mark_context_if_due();
 }
 
 bool Fences::unless_paused(const std::function<void()>& body) {
-  const std::shared_lock gate{capture_gate_};
-  if (pauses_ == 0) body();
-  return pauses_ == 0;
+  const SharedLock gate{capture_gate_};
+  if (capturing()) return false;
+  body();
+  return true;
 }
 
 // ---- Streams
 
 void Fences::note_external(StreamUse use, bool blocking) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   externals_.try_emplace(use, External{blocking});
 }
 
@@ -66,25 +67,25 @@ std::optional<bool> Fences::ask_if_blocking(StreamUse use) {
 }
 
 bool Fences::is_external(StreamUse use) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return externals_.contains(use);
 }
 
 void Fences::meet(StreamUse use) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   const auto entry = externals_.find(use);
   if (entry == externals_.end()) return;
   External& external = entry->second;
   // Each time, since the handle may have passed to a new stream.
   if (external.blocking) external.blocking = ask_if_blocking(use).value_or(true);
-  if (!external.wanted || pauses_ != 0) return;
+  if (!external.wanted || capturing()) return;
   if (auto event = backend_.record(use.device, use.stream); event && *event) {
     *std::exchange(external.wanted, nullptr) = std::move(*event);
   }
 }
 
 void Fences::forget(StreamUse use) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   for (auto& [other, block] : deferred_) {
     if (other == use) let_go(block, released_);
   }
@@ -94,7 +95,7 @@ void Fences::forget(StreamUse use) {
 }
 
 Result<Fences::Mark> Fences::record(StreamUse use) {
-  if (pauses_ != 0) return Mark{};
+  if (capturing()) return Mark{};
   // Another thread's own stream has no handle here.
   const bool nameless = backend_.kind() == BackendKind::cuda && is_per_thread(use.stream);
   return to_mark(nameless ? backend_.record_blocking_streams(use.device)
@@ -104,7 +105,7 @@ Result<Fences::Mark> Fences::record(StreamUse use) {
 // ---- Freed blocks that other streams use
 
 bool Fences::add(const std::vector<PendingBlock>& blocks) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   bool needs_context = false;
   for (const PendingBlock& pending : blocks) {
     ++pending_count_;
@@ -138,11 +139,11 @@ void Fences::await_context(SharedBlock block) {
 }
 
 std::vector<Range*> Fences::collect(Caller caller) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   collect_outcome_ = {};
-  if (pauses_ != 0) return {};
+  if (capturing()) return {};
   // What cannot be recorded stays here: a block that is never reused does no harm.
-  std::erase_if(deferred_, [&](const auto& entry) {
+  std::erase_if(deferred_, [&](const auto& entry) REQUIRES(mutex_) {
     if (caller != Caller::program && externals_.contains(entry.first)) return false;
     const auto waits = wait_for(entry.first, entry.second);
     if (!waits) collect_outcome_ = waits.error();
@@ -167,16 +168,16 @@ std::vector<Range*> Fences::collect(Caller caller) {
 }
 
 Result<> Fences::collect_outcome() {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return collect_outcome_;
 }
 
 // ---- Marks
 
 Result<Fences::Mark> Fences::mark(StreamUse use) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   const auto entry = externals_.find(use);
-  if (entry == externals_.end() || pauses_ != 0) return record(use);
+  if (entry == externals_.end() || capturing()) return record(use);
   External& external = entry->second;
   if (external.blocking) return to_mark(backend_.record_blocking_streams(use.device));
   if (!external.wanted) external.wanted = std::make_shared<Event>();
@@ -184,13 +185,13 @@ Result<Fences::Mark> Fences::mark(StreamUse use) {
 }
 
 Result<Fences::Mark> Fences::mark_context() {
-  const std::lock_guard one_at_a_time{context_mutex_};
-  const std::shared_lock gate{capture_gate_};
-  std::unique_lock lock{mutex_};
+  const Lock one_at_a_time{context_mutex_};
+  const SharedLock gate{capture_gate_};
+  Lock lock{mutex_};
   // Blocks that come while the lock is released may have work that the event does not cover.
   const auto covered = std::ssize(awaiting_context_);
   lock.unlock();
-  auto mark = pauses_ == 0 ? to_mark(backend_.record_all_streams(device_)) : Mark{};
+  auto mark = capturing() ? Mark{} : to_mark(backend_.record_all_streams(device_));
   lock.lock();
   context_mark_ = mark ? *mark : nullptr;
   if (context_mark_) {
@@ -209,25 +210,25 @@ Result<> Fences::mark_context_if_due() {
 }
 
 Fences::Mark Fences::context_mark() {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return context_mark_;
 }
 
 bool Fences::is_placed(const Mark& mark) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   return static_cast<bool>(*mark);
 }
 
 Result<Fences::Progress> Fences::progress_of(const Mark& mark) {
-  const std::lock_guard lock{mutex_};
-  if (!mark || pauses_ != 0) return Progress::blocked;
+  const Lock lock{mutex_};
+  if (!mark || capturing()) return Progress::blocked;
   if (!*mark) return Progress::unplaced;
   TRY_VALUE(passed, backend_.has_passed(*mark));
   return passed ? Progress::passed : Progress::running;
 }
 
 Result<bool> Fences::drain(StreamUse use, const std::function<bool()>& keep_waiting) {
-  std::unique_lock lock{mutex_};
+  Lock lock{mutex_};
   TRY_VALUE(mark, record(use));
   lock.unlock();
   for (Backoff backoff;; backoff.sleep()) {

@@ -11,9 +11,8 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
 
+#include "base/shared_mutex.hpp"
 #include "device/backend.hpp"
 #include "libclient/heap/heap.hpp"
 
@@ -29,7 +28,7 @@ constexpr Stream every_stream{UINTPTR_MAX};
 // Whose thread a call is on.
 enum class Caller : uint8_t { program, reclaimer };
 
-// Thread-safe. No lock that a malloc or a free takes is held while anything waits for the GPU.
+// Thread-safe.
 class Fences {
  public:
   // A point in the GPU's work. Null where a capture was in the way.
@@ -47,7 +46,8 @@ class Fences {
   // under way, and there is none until resume().
   void pause();
   void resume();
-  // Runs `body` and returns true, unless paused.
+  bool capturing() const { return open_captures_ != 0; }
+  // Runs `body` and returns true, unless a capture is open. None opens meanwhile.
   bool unless_paused(const std::function<void()>& body);
 
   // ---- Streams
@@ -103,30 +103,32 @@ class Fences {
     Mark wanted;
   };
 
-  Result<Mark> record(StreamUse use);
+  Result<Mark> record(StreamUse use) REQUIRES(mutex_);
   // Unless it is true, it has to be tried again.
-  Result<bool> wait_for(StreamUse use, const SharedBlock& block);
-  void await_context(SharedBlock block);
+  Result<bool> wait_for(StreamUse use, const SharedBlock& block) REQUIRES(mutex_);
+  void await_context(SharedBlock block) REQUIRES(mutex_);
 
   Backend& backend_;
   const int device_;
   std::atomic<size_t> pending_count_ = 0;
   std::atomic<bool> context_is_due_ = false;
 
-  // Locks are taken in this order. The first two may be held while the driver blocks.
-  std::mutex context_mutex_;
-  std::shared_mutex capture_gate_;
-  std::mutex mutex_;
-  // Written under the gate and mutex_, and read under either.
-  int pauses_ = 0;
-  std::map<StreamUse, External> externals_;
-  std::vector<std::pair<StreamUse, SharedBlock>> deferred_;
-  std::vector<SharedBlock> awaiting_context_;
-  Mark context_mark_;
+  // Locks are taken in this order. The first two may be held over a wait for the GPU. The third is
+  // held over event calls, which do not wait.
+  Mutex context_mutex_;
+  // Shared by the calls that a capture must not overlap, and taken alone to open or close one.
+  SharedMutex capture_gate_;
+  Mutex mutex_;
+  // It changes only under both the gate and mutex_, so either keeps it still.
+  std::atomic<int> open_captures_ = 0;
+  std::map<StreamUse, External> externals_ GUARDED_BY(mutex_);
+  std::vector<std::pair<StreamUse, SharedBlock>> deferred_ GUARDED_BY(mutex_);
+  std::vector<SharedBlock> awaiting_context_ GUARDED_BY(mutex_);
+  Mark context_mark_ GUARDED_BY(mutex_);
   // A stream's events pass in order, so only the first of each queue is worth a query.
-  std::map<StreamUse, std::deque<Waiting>> waiting_;
-  std::vector<Range*> released_;
-  Result<> collect_outcome_;
+  std::map<StreamUse, std::deque<Waiting>> waiting_ GUARDED_BY(mutex_);
+  std::vector<Range*> released_ GUARDED_BY(mutex_);
+  Result<> collect_outcome_ GUARDED_BY(mutex_);
 };
 
 // Sleeps a little longer each time. Events are polled, not waited on, so that a wait can be given
@@ -136,7 +138,7 @@ class Backoff {
   void sleep();
 
  private:
-  Duration pause_ = 10us;
+  Duration delay_ = 10us;
 };
 
 }  // namespace vrampool

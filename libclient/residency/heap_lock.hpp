@@ -7,20 +7,22 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/mutex.hpp"
+
 namespace vrampool {
 
 // A mutex whose uncontended path is inline. The two calls into libc that std::mutex makes are an
 // eighth of the time of a malloc or free.
-class HeapLock {
+class CAPABILITY("mutex") HeapLock {
  public:
-  void lock() {
+  void lock() ACQUIRES() {
     uint32_t seen = unlocked;
     if (!state_.compare_exchange_strong(seen, taken, std::memory_order_acquire)) [[unlikely]] {
       wait();
     }
   }
 
-  void unlock() {
+  void unlock() RELEASES() {
     if (state_.exchange(unlocked, std::memory_order_release) == awaited) [[unlikely]] {
       futex(FUTEX_WAKE_PRIVATE, 1);
     }

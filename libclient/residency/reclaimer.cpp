@@ -20,18 +20,18 @@ Reclaimer::Reclaimer(Connection& connection, std::span<const std::unique_ptr<Dev
 
 Reclaimer::~Reclaimer() {
   {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     stopping_ = true;
   }
   for (const auto& heap : heaps_) heap->stop_waiting();
-  wake_.notify_one();
+  wake_.notify_all();
   thread_.join();
 }
 
 void Reclaimer::request(const std::string& uuid, Bytes bytes) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   requests_[uuid] = std::max(requests_[uuid], bytes);
-  wake_.notify_one();
+  wake_.notify_all();
 }
 
 void Reclaimer::run() {
@@ -40,9 +40,11 @@ void Reclaimer::run() {
   for (;;) {
     const Duration sweep_period = connection_.idle_timeout() / sweeps_per_timeout;
     const bool expires = sweep_period > 0s;
-    std::unique_lock lock{mutex_};
-    wake_.wait_until(lock, std::min(tidied + 1s, expires ? swept + sweep_period : TimePoint::max()),
-                     [this] { return stopping_ || !requests_.empty(); });
+    const TimePoint due = std::min(tidied + 1s, expires ? swept + sweep_period : TimePoint::max());
+    Lock lock{mutex_};
+    while (!stopping_ && requests_.empty()) {
+      if (!wake_.wait_until(mutex_, due)) break;
+    }
     if (stopping_) return;
     const auto requests = std::exchange(requests_, {});
     lock.unlock();

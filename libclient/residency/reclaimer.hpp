@@ -1,11 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <span>
 #include <thread>
 
+#include "base/mutex.hpp"
 #include "libclient/residency/device_heap.hpp"
 
 namespace vrampool {
@@ -26,10 +25,10 @@ class Reclaimer {
 
   Connection& connection_;
   const std::span<const std::unique_ptr<DeviceHeap>> heaps_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::map<std::string, Bytes> requests_;
-  bool stopping_ = false;
+  Mutex mutex_;
+  Condition wake_;
+  std::map<std::string, Bytes> requests_ GUARDED_BY(mutex_);
+  bool stopping_ GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -17,7 +17,7 @@ std::unique_ptr<Recorder> Recorder::from_environment() {
 }
 
 void Recorder::allocated(int device, Address block, Bytes size, void* stream) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   Trace& trace = trace_of(device);
   const size_t stream_number =
       trace.streams.try_emplace(stream, trace.streams.size()).first->second;
@@ -26,14 +26,14 @@ void Recorder::allocated(int device, Address block, Bytes size, void* stream) {
 }
 
 void Recorder::freeing(Address block) {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   if (const auto entry = live_.extract(block)) {
     write(*entry.mapped().first, text("f {}\n", entry.mapped().second));
   }
 }
 
 void Recorder::stepped() {
-  const std::lock_guard lock{mutex_};
+  const Lock lock{mutex_};
   for (auto& [device, trace] : traces_) write(trace, "s\n");
 }
 

@@ -3,11 +3,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
 #include "base/bytes.hpp"
 #include "base/ids.hpp"
+#include "base/mutex.hpp"
 #include "base/unique_fd.hpp"
 
 namespace vrampool {
@@ -34,14 +34,15 @@ class Recorder {
     std::map<void*, size_t> streams{{nullptr, 0}};
   };
 
-  Trace& trace_of(int device);
-  void write(Trace& trace, const std::string& line);
-  void give_up(Trace& trace, int code) const;
+  Trace& trace_of(int device) REQUIRES(mutex_);
+  void write(Trace& trace, const std::string& line) REQUIRES(mutex_);
+  void give_up(Trace& trace, int code) const REQUIRES(mutex_);
 
   const std::string path_;
-  std::mutex mutex_;
-  std::map<int, Trace> traces_;
-  std::unordered_map<Address, std::pair<Trace*, uint64_t>> live_;
+  // Held over the writes to the files.
+  Mutex mutex_;
+  std::map<int, Trace> traces_ GUARDED_BY(mutex_);
+  std::unordered_map<Address, std::pair<Trace*, uint64_t>> live_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

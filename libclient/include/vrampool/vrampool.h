@@ -148,27 +148,27 @@ VRAMPOOL_API vrampool_status vrampool_step(vrampool_client* client);
 /* ---- CUDA graphs
  *
  * A graph replays into the addresses it was captured with. Blocks that are allocated during a
- * capture therefore come from a graph pool, whose memory is neither unmapped nor used outside the
- * pool until the pool is released. Graphs that never run at the same time can share one. */
+ * capture therefore come from a graph pool, whose memory is neither unmapped nor used outside it
+ * until it is released. Graphs that never run at the same time can share one. */
 
 typedef uint64_t vrampool_graph_pool;
 
 VRAMPOOL_API vrampool_status vrampool_graph_pool_create(vrampool_client* client,
                                                         vrampool_graph_pool* out);
-/* No graph of the pool will be launched again. Its live blocks stay valid until they are freed. */
+/* None of its graphs will be launched again. Its live blocks stay valid until they are freed. */
 VRAMPOOL_API vrampool_status vrampool_graph_pool_release(vrampool_client* client,
-                                                         vrampool_graph_pool pool);
+                                                         vrampool_graph_pool graph_pool);
 /* vrampool_malloc from a graph pool, during a capture or not. */
 VRAMPOOL_API vrampool_status vrampool_graph_pool_malloc(vrampool_client* client,
-                                                        vrampool_graph_pool pool, int device,
+                                                        vrampool_graph_pool graph_pool, int device,
                                                         size_t bytes, void* stream, void** out);
 
 /* Put every capture between these two, even one that allocates nothing: in between, the library
  * makes no event call and unmaps nothing. vrampool_malloc on `stream`, and on streams that join its
- * capture, takes from `pool`. With a `pool` of 0 it takes from none, and the caller answers for
+ * capture, takes from `graph_pool`. If that is 0 it takes from none, and the caller answers for
  * using vrampool_graph_pool_malloc. */
 VRAMPOOL_API vrampool_status vrampool_capture_begin(vrampool_client* client, int device,
-                                                    void* stream, vrampool_graph_pool pool);
+                                                    void* stream, vrampool_graph_pool graph_pool);
 VRAMPOOL_API vrampool_status vrampool_capture_end(vrampool_client* client, int device,
                                                   void* stream);
 

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <mutex>
 #include <thread>
 
 #include "libclient/residency/heap_lock.hpp"
@@ -84,7 +83,7 @@ TEST(HeapLock, LetsInOneThreadAtATime) {
   for (std::jthread& thread : threads) {
     thread = std::jthread{[&] {
       for (int i = 0; i < 20'000; ++i) {
-        const std::lock_guard held{lock};
+        const Lock held{lock};
         const int before = count;
         if (i % 1000 == 0) std::this_thread::yield();
         count = before + 1;
