@@ -1,6 +1,8 @@
 // DLPack is a binary interface that has been stable since 1.0, so its header is not needed.
 #include "libclient/named/dlpack.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 
@@ -57,6 +59,39 @@ void destroy(Form* form) {
   delete whole;
 }
 
+// A function of Python's stable ABI. Only Python's own calls come here, so the process has it.
+template <class Signature>
+Signature* python(const char* name) {
+  return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));
+}
+
+// A consumer renames the capsule that it takes, and the tensor is then its to delete.
+template <class Form>
+constexpr const char* unused_capsule = "dltensor";
+template <>
+constexpr const char* unused_capsule<Versioned> = "dltensor_versioned";
+
+// It runs no Python code and makes no call that can fail, so it leaves a pending exception alone,
+// and works while the interpreter ends.
+template <class Form>
+void destroy_capsule(void* capsule) {
+  const char* name = unused_capsule<Form>;
+  if (python<int(void*, const char*)>("PyCapsule_IsValid")(capsule, name) == 0) return;
+  void* tensor = python<void*(void*, const char*)>("PyCapsule_GetPointer")(capsule, name);
+  // A close waits for the GPU, whose queued work may need the GIL.
+  void* thread = python<void*()>("PyEval_SaveThread")();
+  destroy(static_cast<Form*>(tensor));
+  python<void(void*)>("PyEval_RestoreThread")(thread);
+}
+
+template <class Form>
+void* to_capsule(void* tensor) {
+  void* capsule = python<void*(void*, const char*, void (*)(void*))>("PyCapsule_New")(
+      tensor, unused_capsule<Form>, destroy_capsule<Form>);
+  if (capsule == nullptr) destroy(static_cast<Form*>(tensor));
+  return capsule;
+}
+
 }  // namespace
 
 Result<void*> to_dlpack(vrampool_segment* segment, const vrampool_segment_info& info, bool on_gpu,
@@ -81,6 +116,12 @@ Result<void*> to_dlpack(vrampool_segment* segment, const vrampool_segment_info& 
   whole->managed = {tensor, whole, destroy};
   whole->versioned = {1, 1, whole, destroy, info.writable != 0 ? 0 : dl_read_only, tensor};
   return versioned ? static_cast<void*>(&whole->versioned) : &whole->managed;
+}
+
+// For the Python package alone, which calls it with the GIL held. It gives a PyCapsule that owns a
+// tensor of to_dlpack(). A destructor written in Python would swallow a pending exception.
+extern "C" VRAMPOOL_API void* vrampool_python_capsule(void* tensor, int versioned) {
+  return versioned != 0 ? to_capsule<Versioned>(tensor) : to_capsule<Managed>(tensor);
 }
 
 }  // namespace vrampool

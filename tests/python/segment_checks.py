@@ -284,6 +284,16 @@ def test_both_forms_of_dlpack_work_and_an_unused_capsule_leaks_nothing():
     assert all(same(torch.from_dlpack(each), torch.from_numpy(TABLE)) for each in capsules)
 
 
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_an_unused_capsule_keeps_its_segment_until_it_goes_and_lets_an_exception_pass(version):
+    with make() as segment:
+        capsules = [segment.__dlpack__(max_version=version)]
+    assert exists("table")
+    with pytest.raises(ZeroDivisionError):
+        print(capsules.pop(), 1 / 0)
+    assert not exists("table")
+
+
 def test_a_state_dict_is_one_segment_and_loads_with_no_copy():
     def new_model():
         model = torch.nn.Sequential(

@@ -57,6 +57,17 @@ def test_numpy_and_the_command_read_each_others_files(host_pool, tmp_path, dtype
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), array, strict=True)
 
 
+def test_an_unused_capsule_may_last_until_the_interpreter_ends(host_pool):
+    script = """
+import vrampool
+with vrampool.Segment("last", create=True) as segment:
+    segment.allocate("uint8", 1)
+    segment.publish()
+    capsules = [segment.__dlpack__(), segment.__dlpack__(max_version=(1, 0))]
+"""
+    assert host_pool.python("-X", "dev", "-c", script).stderr == ""
+
+
 FILLS_ACROSS_A_RESTART = """
 import torch, vrampool, vrampool.torch
 

@@ -1,4 +1,4 @@
-"""libvrampool through ctypes. Calls release the GIL."""
+"""libvrampool through ctypes. Calls release the GIL, unless they say otherwise."""
 
 import ctypes
 import enum
@@ -49,12 +49,13 @@ def library() -> ctypes.CDLL:
         ) from None
 
 
-def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+def function(name: str, result: Any, *arguments: Any, keep_gil: bool = False) -> Callable[..., Any]:
     """A C function, given its ctypes. It is looked up at its first call."""
 
     @functools.cache
     def bound() -> Any:
-        return ctypes.CFUNCTYPE(result, *arguments)((name, library()))
+        kind = ctypes.PYFUNCTYPE if keep_gil else ctypes.CFUNCTYPE
+        return kind(result, *arguments)((name, library()))
 
     return lambda *values: bound()(*values)
 

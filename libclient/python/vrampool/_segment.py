@@ -8,10 +8,9 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
-from vrampool import _dlpack
 from vrampool._arrays import CODES, dtype_name, source_of
 from vrampool._client import client
 from vrampool._library import Error, Status, checked, function, unsigned
@@ -47,6 +46,8 @@ _refresh = checked("vrampool_segment_refresh", c_void_p)
 _write = checked("vrampool_segment_write", c_void_p, c_uint64, c_void_p, c_size_t)
 _read = checked("vrampool_segment_read", c_void_p, c_uint64, c_void_p, c_size_t)
 _get_info = checked("vrampool_segment_get_info", c_void_p, POINTER(_Info))
+_to_dlpack = checked("vrampool_segment_to_dlpack", c_void_p, c_int, POINTER(c_void_p))
+_to_capsule = function("vrampool_python_capsule", ctypes.py_object, c_void_p, c_int, keep_gil=True)
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -77,7 +78,7 @@ def _option_text(key: str, value: object) -> str:
     return str(value)
 
 
-class _Opening:
+class _Attachment:
     """A vrampool_segment, which closes once nothing refers to it."""
 
     def __init__(self, name: str, options: Mapping[str, object]) -> None:
@@ -92,7 +93,7 @@ class _Opening:
             _destroy_options(parsed)
             self.handle = segment
             # At exit, other handlers and threads may still use the memory.
-            weakref.finalize(self, _end, segment).atexit = False
+            weakref.finalize(self, _close, segment).atexit = False
 
     def info(self) -> _Info:
         info = _Info(size=ctypes.sizeof(_Info))
@@ -100,13 +101,8 @@ class _Opening:
         return info
 
 
-def _end(segment: c_void_p) -> None:
-    _close(segment)
-    _dlpack.sweep()
-
-
 class Segment:
-    """One opening of a named segment: an array that every process maps with no copy.
+    """One attachment to a named segment: an array that every process maps with no copy.
 
         with vrampool.Segment("features", create=True) as table:
             if table.filling:
@@ -121,9 +117,9 @@ class Segment:
 
     def __init__(self, name: str, **options: object) -> None:
         self.name = name
-        self._opening: _Opening | None = _Opening(name, options)
+        self._attachment: _Attachment | None = _Attachment(name, options)
         # For consumers of __cuda_array_interface__, which keep only this object alive.
-        self._lent: _Opening | None = None
+        self._lent: _Attachment | None = None
 
     @staticmethod
     def remove(name: str, *, owner: str | int | None = None) -> None:
@@ -132,7 +128,7 @@ class Segment:
 
     def close(self) -> None:
         """Lets go of the segment, as soon as no array of it is left."""
-        self._opening = None
+        self._attachment = None
 
     def __enter__(self) -> "Segment":
         return self
@@ -146,21 +142,21 @@ class Segment:
         )
 
     def __repr__(self) -> str:
-        state = "closed" if self._opening is None else f"{self.dtype} {list(self.shape)}"
+        state = "closed" if self._attachment is None else f"{self.dtype} {list(self.shape)}"
         return f"<vrampool.Segment {self.name!r}: {state}>"
 
-    def _live(self) -> _Opening:
-        if (opening := self._opening) is None:
+    def _live(self) -> _Attachment:
+        if (attachment := self._attachment) is None:
             raise Error(f"Segment {self.name!r} is closed. Open it again.", Status.INVALID_ARGUMENT)
-        return opening
+        return attachment
 
     def _call(self, call: Callable[..., Any], *arguments: object) -> Any:
-        opening = self._live()
+        attachment = self._live()
         try:
-            return call(opening.handle, *arguments)
+            return call(attachment.handle, *arguments)
         finally:
             # A traceback would keep it, and others would go on waiting for a filler that failed.
-            del opening
+            del attachment
 
     @property
     def filling(self) -> bool:
@@ -249,7 +245,9 @@ class Segment:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("A segment is exported where it is. Copy the array that you get.")
-        return self._call(_dlpack.capsule_of, max_version is not None and max_version[0] >= 1)
+        versioned, tensor = max_version is not None and max_version[0] >= 1, c_void_p()
+        self._call(_to_dlpack, versioned, byref(tensor))
+        return _to_capsule(tensor, versioned)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
@@ -284,9 +282,9 @@ class Segment:
     def _host_bytes(self) -> memoryview:
         if client().backend != "host":
             raise BufferError(f"Segment {self.name!r} is on a GPU. Use from_dlpack() or read().")
-        opening = self._live()
-        info = opening.info()
+        attachment = self._live()
+        info = attachment.info()
         array: Any = (ctypes.c_ubyte * info.bytes).from_address(info.address or 0)
-        array.opening = opening
+        array.attachment = attachment
         view = memoryview(array).cast("B")
         return view if info.writable else view.toreadonly()
