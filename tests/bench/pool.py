@@ -68,7 +68,7 @@ def measure() -> dict[str, Any]:
         figures = {
             "live_blocks": median_of(pool, "live_blocks", "cpu_time"),
             "in_a_row": median_of(pool, "growth", "median")[0],
-            "after_a_pause": median_of(pool, "grants/1", "median")[0],
+            "spaced_out": median_of(pool, "grants/1", "median")[0],
             "attach": median_of(pool, "attach", "median")[0],
         }
     with daemon(gpus=8) as pool:

@@ -131,7 +131,7 @@ def pool_rows(pool: dict[str, Any]) -> list[Row]:
         tenfold("100,000 live blocks, a million; 1,000 change: ns", *blocks[:2]),
         tenfold("100,000 live blocks, a million; all change: ns", *blocks[2:]),
         under("Growing by one chunk, in a row: median, us", pool["in_a_row"]["median"] * 1e6, 100),
-        under("The same, 1 ms apart", pool["after_a_pause"]["median"] * 1e6, 100),
+        under("The same, 1 ms apart", pool["spaced_out"]["median"] * 1e6, 100),
         tenfold("25 clients, 256: median grant, us", few["median"] * 1e6, many["median"] * 1e6),
         under(
             f"256 clients, {many['per_second']:.0f} grants a second: p99, ms", many["p99"] * 1e3, 5

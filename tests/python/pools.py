@@ -15,11 +15,11 @@ MIB = 1 << 20
 PATIENCE = 600
 
 
-def wait_until(condition, pause=0.01, patience=120):
+def wait_until(condition, interval=0.01, patience=120):
     deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(pause)
+        time.sleep(interval)
     return value
 
 

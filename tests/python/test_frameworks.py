@@ -9,6 +9,8 @@ FRAMEWORKS = ("huggingface", "lightning", "accelerate")
 CONTEXT = 560 * MIB
 MEMORY = 4608 * MIB
 LEARNING_STEPS = 10
+# With few weights, so that it starts quickly. Its logits make a peak of 1.6 GiB.
+TRAINER, WIDTH, BATCH = ROOT / "tests/gpu/kit/pytorch/framework_trainer.py", 32, 64
 
 
 def test_hugging_face_lightning_and_accelerate_take_turns_under_peak_auto_and_all_finish():
@@ -17,9 +19,9 @@ def test_hugging_face_lightning_and_accelerate_take_turns_under_peak_auto_and_al
     with started_pool("cuda", "100%", 1, machine) as pool, contextlib.ExitStack() as stack:
         trainers = {}
         for name in FRAMEWORKS:
-            script = ROOT / f"tests/python/trainers/with_{name}.py"
+            script = (TRAINER, name, "endless", WIDTH, BATCH)
             options = ["--peak", "auto", "--job", name]
-            trainers[name] = stack.enter_context(pool.start(script, options=options))
+            trainers[name] = stack.enter_context(pool.start(*script, options=options))
         peaks = dict.fromkeys(FRAMEWORKS, 0)
         steps_when_set_aside = {}
         resumed = set()
@@ -37,7 +39,7 @@ def test_hugging_face_lightning_and_accelerate_take_turns_under_peak_auto_and_al
                     resumed.add(name)
             return len(resumed) == len(FRAMEWORKS)
 
-        wait_until(all_have_resumed, pause=0.1, patience=PATIENCE)
+        wait_until(all_have_resumed, interval=0.1, patience=PATIENCE)
         (gpu,) = pool.status()["devices"]
         for trainer in trainers.values():
             trainer.stdin.close()
