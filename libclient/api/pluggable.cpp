@@ -4,24 +4,10 @@
 // at address 0. libvrampool has a private C++ runtime, and lets no exception out.
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <string>
-#include <unordered_map>
 #include <vrampool/vrampool.hpp>
 
 namespace {
-
-// The hook for record_stream names no device.
-struct Devices {
-  std::mutex mutex;
-  std::unordered_map<void*, int> of_block;
-};
-
-// Never destroyed: tensors are freed while the process exits.
-Devices& devices() {
-  static auto* const instance = new Devices;
-  return *instance;
-}
 
 // PyTorch enables peer access with no hook to say so, so every GPU with a link gets it at once.
 vrampool_client* connect() {
@@ -54,31 +40,27 @@ VRAMPOOL_API void* vrampool_pluggable_malloc(size_t bytes, int device, void* str
     throw std::runtime_error(std::string{"CUDA out of memory. "} + vrampool_last_error());
   }
   vrampool::check(status);
-  const std::lock_guard lock{devices().mutex};
-  devices().of_block[block] = device;
   return block;
 }
 
 VRAMPOOL_API void vrampool_pluggable_free(void* block, size_t /*bytes*/, int /*device*/,
                                           void* /*stream*/) {
-  {
-    const std::lock_guard lock{devices().mutex};
-    devices().of_block.erase(block);
-  }
   vrampool_free(client(), block);
 }
 
 VRAMPOOL_API void vrampool_pluggable_record_stream(void* block, void* stream) {
-  const std::lock_guard lock{devices().mutex};
+  int device = 0;
+  size_t bytes = 0;
+  const vrampool_status status = vrampool_find_block(client(), block, &device, &bytes);
   // Memory from elsewhere is its owner's to keep safe.
-  if (const auto known = devices().of_block.find(block); known != devices().of_block.end()) {
-    vrampool::check(vrampool_external_stream(client(), known->second, stream));
-    vrampool::check(vrampool_record_stream(client(), block, known->second, stream));
-  }
+  if (status == VRAMPOOL_ERROR_NOT_FOUND) return;
+  vrampool::check(status);
+  vrampool::check(vrampool_external_stream(client(), device, stream));
+  vrampool::check(vrampool_record_stream(client(), block, device, stream));
 }
 
 VRAMPOOL_API void vrampool_pluggable_refuse_pool(int /*device*/,
-                                                 std::pair<uint64_t, uint64_t> /*pool*/,
+                                                 std::pair<uint64_t, uint64_t> /*private_pool*/,
                                                  const std::function<bool(void*)>& /*filter*/) {
   throw std::runtime_error(
       "vrampool's pluggable allocator does not support CUDA graphs. Use `vrampool run` or "

@@ -16,6 +16,12 @@
 
 namespace vrampool {
 
+struct LiveBlock {
+  // As it was asked for.
+  Bytes size;
+  PoolId graph_pool;
+};
+
 // A stream, with the ordinal of the device it belongs to.
 struct StreamUse {
   int device;
@@ -60,6 +66,12 @@ class Heap {
       return 0;
     }
     return make_live(range, size);
+  }
+
+  std::optional<LiveBlock> find(Address address) {
+    const Range* range = blocks_.find(address);
+    if (range == nullptr) return std::nullopt;
+    return LiveBlock{Bytes{range->used_or_idle}, range->segment->arena->lane->key.graph_pool};
   }
 
   // After Freed::pending, collect the block with take_pending().

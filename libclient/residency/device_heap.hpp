@@ -39,6 +39,10 @@ class alignas(64) DeviceHeap {
     return true;
   }
 
+  std::optional<LiveBlock> find(Address block) {
+    const Lock lock{mutex_};
+    return heap_.find(block);
+  }
   bool record_use(Address block, StreamUse use);
   // The stream has no work left. Returns once no thread could still record an event on it.
   void forget(StreamUse use);

@@ -6,6 +6,7 @@
 
 #include "errors.hpp"
 #include "history.hpp"
+#include "private_blocks.hpp"
 #include "private_pools.hpp"
 #include "statistics.hpp"
 #include "step_hint.hpp"
@@ -40,15 +41,14 @@ class BlockAllocator : public Forwarder {
 
   void raw_delete(void* address) final {
     if (address == nullptr) return;
-    const Block block = blocks_.remove(address);
-    TORCH_CHECK(block.address != nullptr, "invalid device pointer: ", address);
-    if (block.in_private_pool) [[unlikely]] {
-      return native_.raw_delete(address);
+    // A Backing's segments are in graph pools, so this never frees one for its first block.
+    int device = 0;
+    size_t bytes = 0;
+    if (watched() || private_pools_.overlap_heap() ||
+        vrampool_free_from(client_, 0, address, &device, &bytes) != VRAMPOOL_OK) [[unlikely]] {
+      return delete_slowly(address);
     }
-    if (watched()) [[unlikely]] {
-      report_free(block);
-    }
-    require(vrampool_free(client_, address));
+    counter_of(device).remove(bytes);
   }
 
   c10::DeleterFnPtr raw_deleter() const final { return &delete_block; }
@@ -57,7 +57,7 @@ class BlockAllocator : public Forwarder {
   void recordStream(const c10::DataPtr& pointer, c10::cuda::CUDAStream stream) final {
     // Memory from elsewhere, such as another process, is its owner's to keep safe.
     if (pointer.get() == nullptr || pointer.get_deleter() != &delete_block) return;
-    if (!live_block(pointer.get()).in_private_pool) {
+    if (!private_blocks_.find(pointer.get())) {
       return require(
           vrampool_record_stream(client_, pointer.get(), stream.device_index(), introduce(stream)));
     }
@@ -70,13 +70,13 @@ class BlockAllocator : public Forwarder {
   void* getBaseAllocation(void* address, size_t* size) final {
     const Block block = live_block(address);
     if (block.in_private_pool) return native_.getBaseAllocation(address, size);
-    if (size != nullptr) *size = block.rounded();
+    if (size != nullptr) *size = rounded(block.bytes);
     return address;
   }
 
-  void emptyCache(MempoolId_t pool) final {
-    native_.emptyCache(pool);
-    if (pool != MempoolId_t{}) return;
+  void emptyCache(MempoolId_t private_pool) final {
+    native_.emptyCache(private_pool);
+    if (private_pool != MempoolId_t{}) return;
     for (DeviceIndex device = 0; device < device_count(); ++device) {
       require(vrampool_trim(client_, device));
     }
@@ -84,13 +84,13 @@ class BlockAllocator : public Forwarder {
 
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
     native_.attachOutOfMemoryObserver(observer);
-    const std::lock_guard lock{observers_mutex_};
+    const Lock lock{observers_mutex_};
     observers_.push_back(std::move(observer));
   }
 
   void hint_step() { step_hint_.give(client_); }
   void settle_step() { step_hint_.settle(client_); }
-  LiveBlocks& fork_lock() { return blocks_; }
+  void note_fork() { inherited_ = client_ != nullptr; }
 
  protected:
   struct Device {
@@ -99,26 +99,37 @@ class BlockAllocator : public Forwarder {
     Statistics statistics;
   };
 
-  static Block make_block(void* address, size_t bytes, DeviceIndex device, bool in_private_pool) {
-    return {address, bytes, static_cast<uint8_t>(device), in_private_pool};
-  }
-
   DeviceIndex device_count() const { return static_cast<DeviceIndex>(devices_.size()); }
   DeviceIndex current_device() const {
     return only_device_ ? DeviceIndex{0} : c10::cuda::current_device();
   }
 
-  Block live_block(const void* address) {
-    const Block block = blocks_.find(address);
-    TORCH_CHECK(block.address != nullptr, "invalid device pointer: ", address);
-    return block;
+  BlockCounter& counter_of(int device) { return devices_[device].statistics.blocks; }
+
+  Block live_block(void* address) {
+    auto block = private_blocks_.find(address);
+    if (!block) block = find_in_heap(client_, address);
+    TORCH_CHECK(block, "invalid device pointer: ", address);
+    return *block;
+  }
+
+  void add_private_block(void* address, size_t bytes, DeviceIndex device) {
+    private_blocks_.add({address, bytes, device, /*in_private_pool=*/true});
+    counter_of(device).add(bytes);
+  }
+
+  // False if it is not one.
+  bool remove_private_block(void* address) {
+    const auto block = private_blocks_.remove(address);
+    if (block) counter_of(block->device).remove(block->bytes);
+    return block.has_value();
   }
 
   // The library's handler for a refusal. PyTorch may be able to let go of dead private pools, and
   // of tensors that it sent.
   static int make_room(void* allocator, int device) try {
     auto& self = *static_cast<BlockAllocator*>(allocator);
-    if (self.pools_.any_open() || self.pools_.capturing()) return 0;
+    if (self.private_pools_.any_open() || self.private_pools_.capturing()) return 0;
     const uint64_t live = stats_of(self.client_, device).live_bytes;
     for (const std::string& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
       c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute();
@@ -136,8 +147,8 @@ class BlockAllocator : public Forwarder {
   bool only_device_ = false;
   std::atomic<bool> capped_ = false;
   StepHint step_hint_;
-  LiveBlocks blocks_;
-  PrivatePools pools_{native_};
+  PrivateBlocks private_blocks_;
+  PrivatePools private_pools_{native_};
   History history_{native_};
   std::vector<Device> devices_;
 
@@ -161,7 +172,8 @@ class BlockAllocator : public Forwarder {
   void* take(DeviceIndex device, size_t bytes, cudaStream_t stream) {
     if (bytes == 0) return nullptr;
     step_hint_.before_allocation(client_, bytes);
-    if (pools_.any_open() || capped_.load(std::memory_order_relaxed) || watched()) [[unlikely]] {
+    if (private_pools_.any_open() || capped_.load(std::memory_order_relaxed) || watched())
+        [[unlikely]] {
       return take_slowly(device, bytes, stream);
     }
     void* address = nullptr;
@@ -169,19 +181,18 @@ class BlockAllocator : public Forwarder {
     if (status != VRAMPOOL_OK) [[unlikely]] {
       refuse(Exception{status}, device, bytes, stream);
     }
-    blocks_.add(make_block(address, bytes, device, false));
+    counter_of(device).add(bytes);
     return address;
   }
 
   [[gnu::noinline]] void* take_slowly(DeviceIndex device, size_t bytes, cudaStream_t stream) try {
-    if (void* address = pools_.allocate(device, bytes, stream)) {
-      blocks_.add(make_block(address, bytes, device, true));
+    if (void* address = private_pools_.allocate(device, bytes, stream)) {
+      add_private_block(address, bytes, device);
       return address;
     }
     const History::Context context = history_.gather(History::When::STATE);
-    const Block block =
-        make_block(take_within_fraction(device, bytes, stream), bytes, device, false);
-    blocks_.add(block);
+    const Block block{take_within_fraction(device, bytes, stream), bytes, device};
+    counter_of(device).add(bytes);
     if (history_.enabled()) history_.allocated(block, stream, context);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)
@@ -233,16 +244,30 @@ class BlockAllocator : public Forwarder {
     history_.note(History::Action::OOM, device, free, bytes, stream);
     c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(bytes), heap.live_bytes, heap.held_bytes,
                                      c10::Device{c10::kCUDA, device});
-    std::unique_lock lock{observers_mutex_};
-    const auto observers = observers_;
-    lock.unlock();
-    for (const auto& observer : observers) observer(device, bytes, total, free);
+    for (const auto& observer : observers()) observer(device, bytes, total, free);
     // Batch-size finders look for these first words.
     C10_THROW_ERROR(OutOfMemoryError, c10::str("CUDA out of memory. Tried to allocate ",
                                                format_size(bytes), ". ", reason));
   }
 
-  [[gnu::noinline]] void report_free(Block block) {
+  // A copy, so that they run with no lock held.
+  std::vector<caching::OutOfMemoryObserver> observers() {
+    const Lock lock{observers_mutex_};
+    return observers_;
+  }
+
+  [[gnu::noinline]] void delete_slowly(void* address) {
+    // A forked child frees nothing, and takes no lock that the fork could have left held.
+    if (inherited_) return;
+    if (remove_private_block(address)) return native_.raw_delete(address);
+    const Block block = live_block(address);
+    counter_of(block.device).remove(block.bytes);
+    // Before the free, after which another thread could be given the same address.
+    report_free(block);
+    require(vrampool_free(client_, address));
+  }
+
+  void report_free(Block block) {
     if (history_.enabled()) history_.freed(block);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)
@@ -253,15 +278,16 @@ class BlockAllocator : public Forwarder {
 
   void report_to_profiler(Block block, int sign) {
     if (!c10::memoryProfilingEnabled()) return;
-    const auto device = static_cast<DeviceIndex>(block.device);
-    c10::reportMemoryUsageToProfiler(block.address, sign * static_cast<int64_t>(block.rounded()),
-                                     blocks_.tally(device).rounded[all_sizes].current,
-                                     stats_of(client_, device).held_bytes,
-                                     c10::Device{c10::kCUDA, device});
+    const DeviceIndex device = block.device;
+    c10::reportMemoryUsageToProfiler(
+        block.address, sign * static_cast<int64_t>(rounded(block.bytes)),
+        counter_of(device).tally().rounded[all_sizes].current, stats_of(client_, device).held_bytes,
+        c10::Device{c10::kCUDA, device});
   }
 
-  std::mutex observers_mutex_;
-  std::vector<caching::OutOfMemoryObserver> observers_;
+  bool inherited_ = false;
+  Mutex observers_mutex_;
+  std::vector<caching::OutOfMemoryObserver> observers_ GUARDED_BY(observers_mutex_);
 };
 
 }  // namespace vrampool::adapter

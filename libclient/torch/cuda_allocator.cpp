@@ -23,8 +23,7 @@ class PoolAllocator final : public BlockAllocator {
                 "The vrampool daemon had the cuda backend when PyTorch was imported, and now has "
                 "another. Start the program again.");
     native_.init(device_count);
-    blocks_.set_device_count(device_count);
-    pools_.connect(client);
+    private_pools_.connect(client);
     history_.connect(client);
     devices_ = std::vector<Device>(device_count);
     only_device_ = device_count == 1;
@@ -78,8 +77,8 @@ class PoolAllocator final : public BlockAllocator {
     native_.setMemoryFraction(fraction, device);
     cudaDeviceProp properties{};
     C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
-    const double share = fraction * static_cast<double>(properties.totalGlobalMem);
-    devices_[device].allowed = fraction < 1 ? static_cast<size_t>(share) : SIZE_MAX;
+    const double bytes = fraction * static_cast<double>(properties.totalGlobalMem);
+    devices_[device].allowed = fraction < 1 ? static_cast<size_t>(bytes) : SIZE_MAX;
     capped_ = std::any_of(devices_.begin(), devices_.end(),
                           [](const Device& each) { return each.allowed != SIZE_MAX; });
   }
@@ -110,38 +109,38 @@ class PoolAllocator final : public BlockAllocator {
 
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
     // This checks `device`.
-    const caching::DeviceStats pools = native_.getDeviceStats(device);
-    return devices_[device].statistics.read(client_, device, blocks_.tally(device), pools);
+    const caching::DeviceStats native = native_.getDeviceStats(device);
+    return devices_[device].statistics.read(client_, device, native);
   }
 
   void resetPeakStats(DeviceIndex device) override {
     getDeviceStats(device);
     native_.resetPeakStats(device);
-    blocks_.for_each_stat(device, [](auto& stat) { stat.reset_peak(); });
     devices_[device].statistics.reset_peaks(client_, device);
   }
 
   void resetAccumulatedStats(DeviceIndex device) override {
     getDeviceStats(device);
     native_.resetAccumulatedStats(device);
-    blocks_.for_each_stat(device, [](auto& stat) { stat.reset_accumulated(); });
     devices_[device].statistics.reset_accumulated(client_, device);
   }
 
   // ---- Private pools
 
-  void createOrIncrefPool(DeviceIndex device, MempoolId_t pool,
+  void createOrIncrefPool(DeviceIndex device, MempoolId_t private_pool,
                           std::shared_ptr<CUDAAllocator> source) override {
-    pools_.acquire(device, pool, std::move(source));
+    private_pools_.acquire(device, private_pool, std::move(source));
   }
-  void beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
+  void beginAllocateToPool(DeviceIndex device, MempoolId_t private_pool,
                            PrivatePools::Filter filter) override {
-    pools_.open(device, pool, std::move(filter));
+    private_pools_.open(device, private_pool, std::move(filter));
   }
-  void endAllocateToPool(DeviceIndex device, MempoolId_t pool) override {
-    pools_.close(device, pool);
+  void endAllocateToPool(DeviceIndex device, MempoolId_t private_pool) override {
+    private_pools_.close(device, private_pool);
   }
-  void releasePool(DeviceIndex device, MempoolId_t pool) override { pools_.release(device, pool); }
+  void releasePool(DeviceIndex device, MempoolId_t private_pool) override {
+    private_pools_.release(device, private_pool);
+  }
 
   void setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*pool*/, bool use) override {
     TORCH_CHECK(!use,
@@ -152,18 +151,18 @@ class PoolAllocator final : public BlockAllocator {
 #if VRAMPOOL_TORCH >= 213
   void markCaptureBegin(DeviceIndex device) override {
     native_.markCaptureBegin(device);
-    pools_.begin_capture();
+    private_pools_.begin_capture();
   }
   void markCaptureEnd(DeviceIndex device) override {
     native_.markCaptureEnd(device);
-    pools_.end_capture();
+    private_pools_.end_capture();
   }
 #endif
 
   caching::CheckpointDelta setCheckpointPoolState(
       DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
     caching::CheckpointDelta delta = native_.setCheckpointPoolState(device, std::move(state));
-    for (void* address : delta.ptrs_freed) blocks_.remove(address);
+    for (void* address : delta.ptrs_freed) remove_private_block(address);
     std::unordered_set<size_t> restored;
     for (c10::DataPtr& pointer : delta.dataptrs_allocd) {
       TORCH_INTERNAL_ASSERT(pointer.compare_exchange_deleter(native_.raw_deleter(), &delete_block));
@@ -175,7 +174,7 @@ class PoolAllocator final : public BlockAllocator {
       for (const caching::BlockInfo& block : segment.blocks) {
         if (restored.contains(address)) {
           const size_t bytes = block.requested_size != 0 ? block.requested_size : block.size;
-          blocks_.add(make_block(reinterpret_cast<void*>(address), bytes, device, true));
+          add_private_block(reinterpret_cast<void*>(address), bytes, device);
         }
         address += block.size;
       }
@@ -185,9 +184,9 @@ class PoolAllocator final : public BlockAllocator {
 
   // ---- History
 
-  caching::SnapshotInfo snapshot(MempoolId_t pool, bool with_traces) override {
-    caching::SnapshotInfo result = native_.snapshot(pool, with_traces);
-    if (pool != MempoolId_t{}) return result;
+  caching::SnapshotInfo snapshot(MempoolId_t private_pool, bool with_traces) override {
+    caching::SnapshotInfo result = native_.snapshot(private_pool, with_traces);
+    if (private_pool != MempoolId_t{}) return result;
     for (DeviceIndex device = 0; device < device_count(); ++device) {
       for (caching::SegmentInfo& segment : HeapView{client_, device}.segments) {
         describe_blocks(segment);
@@ -229,11 +228,11 @@ class PoolAllocator final : public BlockAllocator {
   void describe_blocks(caching::SegmentInfo& segment) {
     size_t address = segment.address;
     for (caching::BlockInfo& block : segment.blocks) {
-      const auto* begin = reinterpret_cast<void*>(std::exchange(address, address + block.size));
+      auto* begin = reinterpret_cast<void*>(std::exchange(address, address + block.size));
       if (!block.active) continue;
-      // A pending block is not there, nor one that other code took from the process's client.
-      const Block known = blocks_.find(begin);
-      block.requested_size = known.address != nullptr ? size_t{known.bytes} : block.size;
+      // A pending block is not found.
+      const auto live = find_in_heap(client_, begin);
+      block.requested_size = live ? live->bytes : block.size;
       block.context_when_allocated = history_.context_of(begin);
       segment.requested_size += block.requested_size;
     }
@@ -263,8 +262,7 @@ VRAMPOOL_API const char* vrampool_adapter_install() {
            "PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and install no pluggable allocator.";
   }
   installed = new PoolAllocator{native};
-  const auto unlock = [] { installed->fork_lock().unlock(); };
-  pthread_atfork([] { installed->fork_lock().lock(); }, unlock, unlock);
+  pthread_atfork(nullptr, nullptr, [] { installed->note_fork(); });
   caching::allocator = installed;
   // Newer releases register their own with a priority, and ignore a lower one in silence.
   c10::SetAllocator(c10::kCUDA, installed, /*priority=*/UINT8_MAX);

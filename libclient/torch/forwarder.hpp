@@ -33,7 +33,7 @@ class Forwarder : public caching::CUDAAllocator {
   void* getBaseAllocation(void* block, size_t* size) override {
     return native_.getBaseAllocation(block, size);
   }
-  void emptyCache(MempoolId_t pool) override { native_.emptyCache(pool); }
+  void emptyCache(MempoolId_t private_pool) override { native_.emptyCache(private_pool); }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     native_.copy_data(to, from, bytes);
   }
@@ -76,33 +76,33 @@ class Forwarder : public caching::CUDAAllocator {
 
   // ---- Private pools
 
-  void createOrIncrefPool(DeviceIndex device, MempoolId_t pool,
+  void createOrIncrefPool(DeviceIndex device, MempoolId_t private_pool,
                           std::shared_ptr<CUDAAllocator> source) override {
-    native_.createOrIncrefPool(device, pool, std::move(source));
+    native_.createOrIncrefPool(device, private_pool, std::move(source));
   }
-  void beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
+  void beginAllocateToPool(DeviceIndex device, MempoolId_t private_pool,
                            std::function<bool(cudaStream_t)> filter) override {
-    native_.beginAllocateToPool(device, pool, std::move(filter));
+    native_.beginAllocateToPool(device, private_pool, std::move(filter));
   }
-  void endAllocateToPool(DeviceIndex device, MempoolId_t pool) override {
-    native_.endAllocateToPool(device, pool);
+  void endAllocateToPool(DeviceIndex device, MempoolId_t private_pool) override {
+    native_.endAllocateToPool(device, private_pool);
   }
-  void releasePool(DeviceIndex device, MempoolId_t pool) override {
-    native_.releasePool(device, pool);
+  void releasePool(DeviceIndex device, MempoolId_t private_pool) override {
+    native_.releasePool(device, private_pool);
   }
-  int getPoolUseCount(DeviceIndex device, MempoolId_t pool) override {
-    return native_.getPoolUseCount(device, pool);
+  int getPoolUseCount(DeviceIndex device, MempoolId_t private_pool) override {
+    return native_.getPoolUseCount(device, private_pool);
   }
-  void setNoSplit(DeviceIndex device, MempoolId_t pool) override {
-    native_.setNoSplit(device, pool);
+  void setNoSplit(DeviceIndex device, MempoolId_t private_pool) override {
+    native_.setNoSplit(device, private_pool);
   }
-  bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t pool,
+  bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t private_pool,
                                 const std::unordered_set<void*>& expected) override {
-    return native_.checkPoolLiveAllocations(device, pool, expected);
+    return native_.checkPoolLiveAllocations(device, private_pool, expected);
   }
   std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
-                                                              MempoolId_t pool) override {
-    return native_.getCheckpointState(device, pool);
+                                                              MempoolId_t private_pool) override {
+    return native_.getCheckpointState(device, private_pool);
   }
   caching::CheckpointDelta setCheckpointPoolState(
       DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
@@ -118,8 +118,8 @@ class Forwarder : public caching::CUDAAllocator {
 
   // ---- History
 
-  caching::SnapshotInfo snapshot(MempoolId_t pool, bool with_traces) override {
-    return native_.snapshot(pool, with_traces);
+  caching::SnapshotInfo snapshot(MempoolId_t private_pool, bool with_traces) override {
+    return native_.snapshot(private_pool, with_traces);
   }
   bool isHistoryEnabled() override { return native_.isHistoryEnabled(); }
   void recordHistory(bool enabled, caching::CreateContextFn gather, size_t most_entries,

@@ -5,7 +5,6 @@
 #include <vrampool/vrampool.hpp>
 
 #include "forwarder.hpp"
-#include "live_blocks.hpp"
 
 namespace vrampool::adapter {
 

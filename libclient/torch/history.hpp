@@ -6,7 +6,9 @@
 #include <map>
 #include <set>
 
+#include "block.hpp"
 #include "heap_view.hpp"
+#include "locks.hpp"
 
 namespace vrampool::adapter {
 
@@ -27,7 +29,7 @@ class History {
 
   void configure(bool enabled, caching::CreateContextFn gatherer, size_t most_entries, When when,
                  bool clear, const std::vector<std::string>& skipped) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     skipped_.clear();
     for (const std::string& name : skipped) {
       skipped_.insert(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
@@ -51,39 +53,39 @@ class History {
   }
 
   void allocated(Block block, cudaStream_t stream, const Context& context) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     contexts_[block.address] = {context, stream};
-    note_mappings(index_of(block));
-    append(Action::ALLOC, index_of(block), address_of(block), block.bytes, stream, context);
+    note_mappings(block.device);
+    append(Action::ALLOC, block.device, address_of(block), block.bytes, stream, context);
   }
 
   void freed(Block block) {
     const Context here = gather(When::ALL);
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     const Origin origin = contexts_[block.address];
     contexts_.erase(block.address);
     for (const Action action : {Action::FREE_REQUESTED, Action::FREE_COMPLETED}) {
-      append(action, index_of(block), address_of(block), block.bytes, origin.stream,
+      append(action, block.device, address_of(block), block.bytes, origin.stream,
              here != nullptr ? here : origin.context);
     }
   }
 
   void note(Action action, DeviceIndex device, size_t address, size_t bytes, cudaStream_t stream) {
     const Context here = gather(When::STATE);
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     note_mappings(device);
     append(action, device, address, bytes, stream, here);
   }
 
   Context context_of(const void* block) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     const auto origin = contexts_.find(block);
     return origin != contexts_.end() ? origin->second.context : nullptr;
   }
 
   // Merges ours, by time, into the trace of the private pools.
   void merge_into(std::vector<caching::TraceEntry>& trace, DeviceIndex device) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     if (!enabled()) return;
     note_mappings(device);
     const auto& own = devices_[device].trace;
@@ -113,11 +115,10 @@ class History {
     uint64_t chunk_events = 0;
   };
 
-  static DeviceIndex index_of(Block block) { return static_cast<DeviceIndex>(block.device); }
   static size_t address_of(Block block) { return reinterpret_cast<size_t>(block.address); }
 
   void append(Action action, DeviceIndex device, size_t address, size_t bytes, void* stream,
-              const Context& context) {
+              const Context& context) REQUIRES(mutex_) {
     if (!enabled() || skipped_.contains(action)) return;
     auto& trace = devices_[device].trace;
     trace.emplace_back(action, device, address, bytes, stream, MempoolId_t{}, 0,
@@ -137,7 +138,7 @@ class History {
   }
 
   // PyTorch's viewer replays the trace backwards, and needs every block to lie in mapped memory.
-  void note_mappings(DeviceIndex device) {
+  void note_mappings(DeviceIndex device) REQUIRES(mutex_) {
     if (!enabled()) return;
     Device& state = devices_[device];
     const vrampool_stats stats = stats_of(client_, device);
@@ -150,7 +151,7 @@ class History {
 
   // An entry for each part of `these` that is not in `those`.
   void append_difference(Action action, DeviceIndex device, const std::vector<Stretch>& these,
-                         const std::vector<Stretch>& those) {
+                         const std::vector<Stretch>& those) REQUIRES(mutex_) {
     auto other = those.begin();
     for (auto [begin, end, stream] : these) {
       while (begin < end) {
@@ -168,11 +169,11 @@ class History {
   std::atomic<When> when_ = When::NEVER;
   std::atomic<caching::CreateContextFn> gatherer_ = nullptr;
 
-  std::mutex mutex_;
-  size_t most_entries_ = 1;
-  std::set<Action> skipped_;
-  std::map<DeviceIndex, Device> devices_;
-  std::unordered_map<const void*, Origin> contexts_;
+  Mutex mutex_;
+  size_t most_entries_ GUARDED_BY(mutex_) = 1;
+  std::set<Action> skipped_ GUARDED_BY(mutex_);
+  std::map<DeviceIndex, Device> devices_ GUARDED_BY(mutex_);
+  std::unordered_map<const void*, Origin> contexts_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool::adapter

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "errors.hpp"
+#include "locks.hpp"
 #include "step_hint.hpp"
 
 namespace vrampool::adapter {
@@ -18,20 +19,20 @@ class ChildBlocks {
  public:
   void* allocate(size_t bytes) {
     void* block = c10::alloc_cpu(bytes);
-    const std::lock_guard lock{mutex};
+    const Lock lock{mutex};
     blocks_.insert(block);
     return block;
   }
 
   void free(void* block) {
-    const std::lock_guard lock{mutex};
+    const Lock lock{mutex};
     if (blocks_.erase(block) != 0) c10::free_cpu(block);
   }
 
-  std::mutex mutex;
+  Mutex mutex;
 
  private:
-  std::unordered_set<void*> blocks_;
+  std::unordered_set<void*> blocks_ GUARDED_BY(mutex);
 };
 
 std::atomic<vrampool_client*> client = nullptr;
@@ -39,6 +40,13 @@ bool inherited = false;
 StepHint step_hint;
 // Never destroyed, like the allocator: tensors are freed while the process exits.
 ChildBlocks& child_blocks = *new ChildBlocks;
+
+void before_fork() ACQUIRES(child_blocks.mutex) { child_blocks.mutex.lock(); }
+void in_parent() RELEASES(child_blocks.mutex) { child_blocks.mutex.unlock(); }
+void in_child() RELEASES(child_blocks.mutex) {
+  child_blocks.mutex.unlock();
+  inherited = inherited || client != nullptr;
+}
 
 vrampool_client* connect() {
   vrampool_client* connected = nullptr;
@@ -98,11 +106,7 @@ extern "C" {
 
 // Null, or why it cannot be installed.
 VRAMPOOL_API const char* vrampool_adapter_install() {
-  pthread_atfork([] { child_blocks.mutex.lock(); }, [] { child_blocks.mutex.unlock(); },
-                 [] {
-                   child_blocks.mutex.unlock();
-                   inherited = inherited || client != nullptr;
-                 });
+  pthread_atfork(before_fork, in_parent, in_child);
   auto* allocator = new HostAllocator;
   c10::SetCPUAllocator(allocator);
   return c10::GetCPUAllocator() == allocator

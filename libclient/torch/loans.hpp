@@ -32,7 +32,7 @@ class Loans {
   // Tensors that lie in the same chunks have the same handle, and share one mapping.
   std::shared_ptr<void> borrow(vrampool_client* client, DeviceIndex device,
                                const std::string& handle) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     Loan& loan = loans_[handle];
     if (loan.base == nullptr) {
       const vrampool_status status = vrampool_borrow(client, device, handle.data() + prefix.size(),
@@ -57,7 +57,7 @@ class Loans {
 
   // A loan that cannot end now, during a capture, ends with the next.
   void let_go(vrampool_client* client, Loan& loan) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     if (--loan.users != 0) return;
     std::erase_if(loans_, [&](const auto& entry) {
       const Loan& each = entry.second;
@@ -65,8 +65,9 @@ class Loans {
     });
   }
 
-  std::mutex mutex_;
-  std::map<std::string, Loan> loans_;
+  // Held while a borrow waits for the daemon, and its end for the GPU.
+  Mutex mutex_;
+  std::map<std::string, Loan> loans_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool::adapter

@@ -1,4 +1,4 @@
-// The pools of CUDA graphs, MemPools and cudagraph trees.
+// PyTorch's private pools: those of CUDA graphs, MemPools and cudagraph trees.
 //
 // PyTorch's own allocator places their blocks, since cudagraph trees save and restore its state.
 // The memory in which it places them comes from vrampool, and so is on the ledger.
@@ -9,11 +9,14 @@
 #include <map>
 #include <vrampool/vrampool.hpp>
 
+#include "block.hpp"
 #include "forwarder.hpp"
+#include "locks.hpp"
 
 namespace vrampool::adapter {
 
-// Gives one private pool its segments. PyTorch calls it under its lock for that device.
+// Gives one private pool its segments, from a graph pool of the library's. PyTorch calls it under
+// its lock for that device.
 class Backing final : public Forwarder {
  public:
   Backing(CUDAAllocator& native, vrampool_client* client, DeviceIndex device)
@@ -21,9 +24,9 @@ class Backing final : public Forwarder {
   ~Backing() override { release(); }
 
   void* raw_alloc(size_t bytes) override {
-    if (pool_ == 0) check(vrampool_graph_pool_create(client_, &pool_));
+    if (graph_pool_ == 0) check(vrampool_graph_pool_create(client_, &graph_pool_));
     void* segment = nullptr;
-    check(vrampool_graph_pool_malloc(client_, pool_, device_, bytes, nullptr, &segment));
+    check(vrampool_graph_pool_malloc(client_, graph_pool_, device_, bytes, nullptr, &segment));
     return segment;
   }
 
@@ -32,8 +35,8 @@ class Backing final : public Forwarder {
     return raw_alloc(bytes);
   }
 
-  // No graph replays into a segment that PyTorch frees. Releasing our pool lets its chunks go back,
-  // and leaves the other segments as they are.
+  // No graph replays into a segment that PyTorch frees. Releasing the graph pool lets its chunks go
+  // back, and leaves the other segments as they are.
   void raw_delete(void* segment) override {
     check(vrampool_free(client_, segment));
     release();
@@ -41,12 +44,12 @@ class Backing final : public Forwarder {
 
  private:
   void release() {
-    if (pool_ != 0) vrampool_graph_pool_release(client_, std::exchange(pool_, 0));
+    if (graph_pool_ != 0) vrampool_graph_pool_release(client_, std::exchange(graph_pool_, 0));
   }
 
   vrampool_client* const client_;
   const DeviceIndex device_;
-  vrampool_graph_pool pool_ = 0;
+  vrampool_graph_pool graph_pool_ = 0;
 };
 
 // Thread-safe.
@@ -59,63 +62,63 @@ class PrivatePools {
 
   bool any_open() const { return open_count_.load(std::memory_order_relaxed) != 0; }
   bool capturing() const { return captures_ != 0; }
+  // Whether a program's own allocator has ever given a private pool a block of the heap for a
+  // segment. An address alone then does not say which of the two blocks is meant.
+  bool overlap_heap() const { return overlap_heap_.load(std::memory_order_relaxed); }
 
-  // A block from the pool that is open to this thread and stream, or null if none is.
+  // A block from the private pool that is open to this thread and stream, or null if none is.
   void* allocate(DeviceIndex device, size_t bytes, cudaStream_t stream) {
-    std::unique_lock lock{mutex_};
-    const bool routed = std::any_of(open_.begin(), open_.end(), [&](const Route& route) {
-      return route.device == device && route.filter(stream);
-    });
-    lock.unlock();
-    return routed ? native_.raw_alloc_with_stream(bytes, stream) : nullptr;
+    const Source source = source_for(device, stream);
+    if (source == Source::none) return nullptr;
+    void* block = native_.raw_alloc_with_stream(bytes, stream);
+    if (source == Source::program && find_in_heap(client_, block)) overlap_heap_ = true;
+    return block;
   }
 
-  // `source` is the program's own allocator for the pool, or null.
+  // `source` is the program's own allocator for the private pool, or null.
   void acquire(DeviceIndex device, MempoolId_t id, std::shared_ptr<caching::CUDAAllocator> source) {
-    const std::lock_guard lock{mutex_};
-    std::erase_if(pools_, [](const auto& entry) { return !entry.second.exists(); });
-    Pool& pool = pools_[{device, id}];
-    if (!pool.exists() && source == nullptr) {
-      pool.backing = source = std::make_shared<Backing>(native_, client_, device);
+    const Lock lock{mutex_};
+    std::erase_if(known_, [](const auto& entry) { return !entry.second.exists(); });
+    PrivatePool& private_pool = known_[{device, id}];
+    if (!private_pool.exists() && source == nullptr) {
+      private_pool.backing = source = std::make_shared<Backing>(native_, client_, device);
     }
     native_.createOrIncrefPool(device, id, std::move(source));
-    ++pool.uses;
+    ++private_pool.uses;
   }
 
   void release(DeviceIndex device, MempoolId_t id) {
-    std::unique_lock lock{mutex_};
-    native_.releasePool(device, id);
-    const bool dead = --pools_[{device, id}].uses == 0 && open_.empty() && !capturing();
-    // With history on, emptying takes the GIL.
-    lock.unlock();
     // PyTorch would keep the segments until it runs short itself. A neighbour may need them sooner.
-    if (dead) native_.emptyCache(id);
+    // With history on, emptying takes the GIL, so it holds no lock.
+    if (drop_use(device, id)) native_.emptyCache(id);
   }
 
   void open(DeviceIndex device, MempoolId_t id, Filter filter) {
-    // A graph opens its pool just before its capture begins, with a filter that matches nothing
-    // yet. use_mem_pool() and warm-ups match at once, and need no pause.
+    // A graph opens its private pool just before its capture begins, with a filter that matches
+    // nothing yet. use_mem_pool() and warm-ups match at once, and are no capture.
     const bool for_capture =
         !filter(c10::cuda::getCurrentCUDAStream(device)) ||
         c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
-    // PyTorch would make the pool with no backing. Opening it counts as the use.
+    // PyTorch would make the private pool with no backing. Opening it counts as the use.
     acquire(device, id, nullptr);
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     try {
       native_.beginAllocateToPool(device, id, filter);
     } catch (...) {
       native_.releasePool(device, id);
-      --pools_[{device, id}].uses;
+      --known_[{device, id}].uses;
       throw;
     }
     native_.releasePool(device, id);
-    open_.push_back({device, id, std::move(filter), for_capture});
+    const Source source =
+        known_[{device, id}].backing.expired() ? Source::program : Source::backing;
+    open_.push_back({device, id, std::move(filter), for_capture, source});
     open_count_ = open_.size();
     if (for_capture) begin_capture();
   }
 
   void close(DeviceIndex device, MempoolId_t id) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     native_.endAllocateToPool(device, id);
     const auto route = std::find_if(open_.begin(), open_.end(), [&](const Route& candidate) {
       return candidate.device == device && candidate.id == id;
@@ -129,39 +132,62 @@ class PrivatePools {
   // They nest. In between, the library makes no event call and unmaps nothing on any device, so the
   // stream that it is told of does not matter.
   void begin_capture() {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     if (captures_ == 0) check(vrampool_capture_begin(client_, 0, nullptr, 0));
     ++captures_;
   }
 
   void end_capture() {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     if (captures_ != 0 && --captures_ == 0) check(vrampool_capture_end(client_, 0, nullptr));
   }
 
  private:
-  struct Pool {
-    // PyTorch keeps a pool that nobody uses, and its backing, until the last segment is free.
+  struct PrivatePool {
+    // PyTorch keeps a private pool that nobody uses, and its backing, until the last segment is
+    // free.
     bool exists() const { return uses != 0 || !backing.expired(); }
 
     int uses = 0;
     std::weak_ptr<caching::CUDAAllocator> backing;
   };
 
+  // Where the segments come from.
+  enum class Source : uint8_t { none, backing, program };
+
   struct Route {
     DeviceIndex device;
     MempoolId_t id;
     Filter filter;
     bool for_capture;
+    Source source;
   };
+
+  Source source_for(DeviceIndex device, cudaStream_t stream) {
+    const Lock lock{mutex_};
+    Source source = Source::none;
+    for (const Route& route : open_) {
+      if (route.device == device && route.filter(stream)) source = std::max(source, route.source);
+    }
+    return source;
+  }
+
+  // True if its segments can go now.
+  bool drop_use(DeviceIndex device, MempoolId_t id) {
+    const Lock lock{mutex_};
+    native_.releasePool(device, id);
+    return --known_[{device, id}].uses == 0 && open_.empty() && !capturing();
+  }
 
   caching::CUDAAllocator& native_;
   vrampool_client* client_ = nullptr;
   std::atomic<size_t> open_count_ = 0;
   std::atomic<int> captures_ = 0;
-  std::recursive_mutex mutex_;
-  std::map<std::pair<DeviceIndex, MempoolId_t>, Pool> pools_;
-  std::vector<Route> open_;
+  std::atomic<bool> overlap_heap_ = false;
+  // Held over the library's calls that begin and end a capture, which can wait for the GPU.
+  RecursiveMutex mutex_;
+  std::map<std::pair<DeviceIndex, MempoolId_t>, PrivatePool> known_ GUARDED_BY(mutex_);
+  std::vector<Route> open_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool::adapter

@@ -1,23 +1,27 @@
 // torch.cuda.memory_stats() for one device.
 #pragma once
 
+#include "block_counter.hpp"
 #include "heap_view.hpp"
 
 namespace vrampool::adapter {
 
-// Thread-safe. LiveBlocks counts blocks as they come and go. The heap also changes on a thread of
+// Thread-safe. Blocks are counted as they come and go. The heap also changes on a thread of
 // the library's, so the figures of its layout are sampled here, whenever they are read.
 class Statistics {
  public:
+  BlockCounter blocks;
   std::atomic<int64_t> retries = 0;
   std::atomic<int64_t> failures = 0;
 
-  // `pools` are the figures of PyTorch's allocator, which has only the private pools.
-  caching::DeviceStats read(vrampool_client* client, DeviceIndex device, const Tally& tally,
-                            const caching::DeviceStats& pools) {
-    const std::lock_guard lock{mutex_};
+  // `native` are the figures of PyTorch's allocator, which has only the private pools.
+  caching::DeviceStats read(vrampool_client* client, DeviceIndex device,
+                            const caching::DeviceStats& native) {
+    const Lock lock{mutex_};
     const HeapView view{client, device};
     const vrampool_stats heap = stats_of(client, device);
+    // After those two, which throw in a forked child: its copy of the counter may be locked.
+    const Tally tally = blocks.tally();
 
     Levels segments, reserved, pending, pending_bytes, gaps, gap_bytes;
     for (const caching::SegmentInfo& segment : view.segments) {
@@ -30,13 +34,13 @@ class Statistics {
         (block.active ? pending_bytes : gap_bytes).add(size_class, block.size);
       }
     }
-    segments.add(pools.segment);
-    gaps.add(pools.inactive_split);
-    gap_bytes.add(pools.inactive_split_bytes);
-    reserved.add(pools.reserved_bytes);
+    segments.add(native.segment);
+    gaps.add(native.inactive_split);
+    gap_bytes.add(native.inactive_split_bytes);
+    reserved.add(native.reserved_bytes);
     // The chunks behind private pools, beyond their segments.
     const auto spare = static_cast<int64_t>(heap.held_bytes - view.backing_bytes) +
-                       pools.reserved_bytes[all_sizes].current - reserved.now[all_sizes];
+                       native.reserved_bytes[all_sizes].current - reserved.now[all_sizes];
     reserved.add(large_sizes, std::max<int64_t>(spare, 0));
 
     // The heap knows its true peak, which a sample can miss.
@@ -45,7 +49,7 @@ class Statistics {
     if (peak_held_ != heap.peak_held_bytes) highest.move(reserved_);
     peak_held_ = heap.peak_held_bytes;
 
-    caching::DeviceStats stats = pools;
+    caching::DeviceStats stats = native;
     stats.allocation = tally.blocks;
     stats.allocated_bytes = tally.rounded;
     stats.requested_bytes = tally.requested;
@@ -64,14 +68,14 @@ class Statistics {
 
   // These two follow a read(), so that the samples are fresh.
   void reset_peaks(vrampool_client* client, DeviceIndex device) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     check(vrampool_reset_peaks(client, device));
     peak_held_ = 0;
     for_each_stat([](auto& stat) { stat.reset_peak(); });
   }
 
   void reset_accumulated(vrampool_client* client, DeviceIndex device) {
-    const std::lock_guard lock{mutex_};
+    const Lock lock{mutex_};
     at_reset_ = stats_of(client, device);
     retries = failures = 0;
     for_each_stat([](auto& stat) { stat.reset_accumulated(); });
@@ -111,19 +115,20 @@ class Statistics {
   };
 
   template <class Change>
-  void for_each_stat(Change change) {
+  void for_each_stat(Change change) REQUIRES(mutex_) {
+    blocks.for_each_stat(change);
     for (StatArray* stats : {&segments_, &reserved_, &gaps_, &gap_bytes_}) {
       for (auto& stat : *stats) change(stat);
     }
   }
 
-  std::mutex mutex_;
-  StatArray segments_;
-  StatArray reserved_;
-  StatArray gaps_;
-  StatArray gap_bytes_;
-  uint64_t peak_held_ = 0;
-  vrampool_stats at_reset_{};
+  Mutex mutex_;
+  StatArray segments_ GUARDED_BY(mutex_);
+  StatArray reserved_ GUARDED_BY(mutex_);
+  StatArray gaps_ GUARDED_BY(mutex_);
+  StatArray gap_bytes_ GUARDED_BY(mutex_);
+  uint64_t peak_held_ GUARDED_BY(mutex_) = 0;
+  vrampool_stats at_reset_ GUARDED_BY(mutex_){};
 };
 
 }  // namespace vrampool::adapter

@@ -61,6 +61,26 @@ print([device["held_bytes"] > 0 for device in pools.Pool(dict(os.environ)).statu
     assert cuda_pool.run("-c", script).stdout == "True\n"
 
 
+def test_no_block_is_known_before_cuda_has_started(cuda_pool):
+    script = "import torch; torch.cuda.caching_allocator_delete(1024)"
+    assert "invalid device pointer" in cuda_pool.run("-c", script, check=False).stderr
+
+
+def test_a_mem_pool_whose_own_allocator_takes_from_the_heap_keeps_its_segment(cuda_pool):
+    script = """
+import torch, vrampool.torch
+own = vrampool.torch.pluggable_allocator()
+mem_pool = torch.cuda.MemPool(own.allocator())
+with torch.cuda.use_mem_pool(mem_pool):
+    first, second = torch.empty(128, device=0), torch.empty(256, device=0)
+outside = torch.empty(512, device=0)
+del first, outside
+print(vrampool.client().stats().live_bytes, torch.cuda.memory_allocated())
+del second, mem_pool
+"""
+    assert cuda_pool.run("-c", script).stdout == f"{2 * MIB} 1024\n"
+
+
 def test_enable_from_code_takes_options_and_can_be_repeated(cuda_pool):
     script = """
 import vrampool.torch

@@ -114,10 +114,14 @@ Address ShadowHeap::finish_growth() {
 void ShadowHeap::cancel_growth() { heap_.cancel_growth(*std::exchange(growth_, std::nullopt)); }
 
 void ShadowHeap::free(Address block) {
+  Block& shadow = blocks_.at(block);
+  const auto found = heap_.find(block);
+  promise(found && found->size == shadow.asked && found->graph_pool == shadow.key.graph_pool,
+          "a live block is known by its address");
   const Heap::Freed freed = heap_.free(block);
   promise(freed != Heap::Freed::unknown, "a live block is still where it was put");
   promise(heap_.free(block) == Heap::Freed::unknown, "a second free is refused");
-  Block& shadow = blocks_.at(block);
+  promise(!heap_.find(block), "a freed block is not found, even while it is pending");
   if (freed == Heap::Freed::done) {
     promise(shadow.uses.empty(), "a block that another stream uses is not reused at once");
     blocks_.erase(block);
