@@ -4,8 +4,6 @@
 
 #include <array>
 
-#include "base/quantity.hpp"
-
 namespace vrampool {
 
 std::string detail::vformat(fmt::string_view pattern, fmt::format_args arguments) {

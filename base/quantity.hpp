@@ -30,9 +30,6 @@ Result<> check_unit(std::string_view input);
 // "250ms", "30 s", "1h30m", or Slurm's "01:30:00" and "2-12:00:00". A bare number is seconds. At
 // most a year.
 Result<Duration> parse_duration(std::string_view input);
-// No time limit. Unlike Duration::max() it can be added to any clock's time, with room to spare,
-// also by a client of any release that is sent it as a number.
-constexpr Duration forever = 24h * 365 * 100;
 // A duration, or "forever".
 Result<Duration> parse_time_limit(std::string_view input);
 

@@ -10,6 +10,10 @@ using TimePoint = Clock::time_point;
 using Duration = Clock::duration;
 using namespace std::chrono_literals;
 
+// No time limit. Unlike Duration::max() it can be added to any clock's time, with room to spare,
+// also by a client of any release that is sent it as a number.
+constexpr Duration forever = 24h * 365 * 100;
+
 constexpr double to_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }

@@ -9,6 +9,7 @@
 #include "daemon/server.hpp"
 #include "daemon/system/log.hpp"
 #include "daemon/system/service.hpp"
+#include "device/open_backend.hpp"
 #include "metrics/exporter.hpp"
 
 namespace vrampool {

@@ -7,6 +7,7 @@
 #include "daemon/daemon.hpp"
 #include "daemon/standby.hpp"
 #include "daemon/system/log.hpp"
+#include "device/open_backend.hpp"
 
 int main(int argc, char** argv) {
   using namespace vrampool;

@@ -1,8 +1,6 @@
 #include "device/backend.hpp"
 
 #include "base/text.hpp"
-#include "device/cuda_backend.hpp"
-#include "device/host_backend.hpp"
 
 namespace vrampool {
 
@@ -23,11 +21,6 @@ Result<std::vector<std::string>> devices_to_start_on(Backend& backend) {
     uuids.push_back(backend.devices()[device].uuid);
   }
   return uuids;
-}
-
-Result<std::unique_ptr<Backend>> open_backend(BackendKind kind) {
-  if (kind == BackendKind::cuda) return open_cuda_backend();
-  return open_host_backend();
 }
 
 }  // namespace vrampool

@@ -166,6 +166,4 @@ Result<BackendKind> parse_backend(std::string_view input);
 // The UUIDs of the devices that this process sees, unless it has a context on one already.
 Result<std::vector<std::string>> devices_to_start_on(Backend& backend);
 
-Result<std::unique_ptr<Backend>> open_backend(BackendKind kind);
-
 }  // namespace vrampool

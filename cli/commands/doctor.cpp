@@ -12,7 +12,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/pool.hpp"
 #include "cli/terminal/terminal.hpp"
-#include "device/backend.hpp"
+#include "device/open_backend.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {

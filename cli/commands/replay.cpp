@@ -12,6 +12,7 @@
 #include "cli/formats/trace.hpp"
 #include "cli/terminal/progress.hpp"
 #include "cli/terminal/terminal.hpp"
+#include "device/open_backend.hpp"
 
 namespace vrampool::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/launch/keeper.hpp"
 
 #include "cli/terminal/terminal.hpp"
-#include "device/backend.hpp"
+#include "device/open_backend.hpp"
 #include "libclient/link/greeting.hpp"
 #include "libclient/link/holdings.hpp"
 

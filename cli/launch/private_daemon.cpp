@@ -9,7 +9,7 @@
 
 #include "base/text.hpp"
 #include "cli/terminal/terminal.hpp"
-#include "device/backend.hpp"
+#include "device/open_backend.hpp"
 
 namespace vrampool::cli {
 namespace {

@@ -1,7 +1,6 @@
 // A job's steps and allocations. Its clients come and go, and these counts never fall.
 #pragma once
 
-#include <cstddef>
 #include <map>
 
 #include "base/ids.hpp"

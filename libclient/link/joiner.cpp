@@ -1,5 +1,6 @@
 #include "libclient/link/joiner.hpp"
 
+#include "device/open_backend.hpp"
 #include "ipc/stats_page.hpp"
 #include "ipc/successor.hpp"
 #include "libclient/link/greeting.hpp"

@@ -10,6 +10,7 @@
 
 #include "base/quantity.hpp"
 #include "cli/commands/verifier.hpp"
+#include "device/open_backend.hpp"
 #include "tests/chaos/sharer.hpp"
 
 namespace vrampool::chaos {

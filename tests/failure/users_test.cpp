@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/scope_exit.hpp"
+#include "device/open_backend.hpp"
 #include "tests/failure/raw_client.hpp"
 
 namespace vrampool::test {

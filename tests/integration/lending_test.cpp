@@ -6,6 +6,7 @@
 #include <future>
 #include <random>
 
+#include "device/open_backend.hpp"
 #include "tests/integration/in_process.hpp"
 
 namespace vrampool::test {

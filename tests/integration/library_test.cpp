@@ -7,6 +7,7 @@
 #include <random>
 
 #include "cli/commands/verifier.hpp"
+#include "device/open_backend.hpp"
 #include "tests/integration/in_process.hpp"
 
 namespace vrampool::test {

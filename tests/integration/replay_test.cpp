@@ -4,6 +4,7 @@
 
 #include "cli/commands/verifier.hpp"
 #include "cli/formats/trace.hpp"
+#include "device/open_backend.hpp"
 #include "tests/support/fixture.hpp"
 
 namespace vrampool::test {

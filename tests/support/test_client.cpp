@@ -30,6 +30,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands/verifier.hpp"
+#include "device/open_backend.hpp"
 #include "tests/support/segment_commands.hpp"
 
 namespace vrampool::test {

@@ -1,8 +1,8 @@
 // The product's cuda backend, with no daemon or heap between it and the driver.
-#include "device/backend.hpp"
 
 #include <array>
 
+#include "device/open_backend.hpp"
 #include "tests/gpu/contract/fixture.hpp"
 
 namespace vrampool::gpu {

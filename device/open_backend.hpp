@@ -1,0 +1,13 @@
+#pragma once
+
+#include "device/cuda_backend.hpp"
+#include "device/host_backend.hpp"
+
+namespace vrampool {
+
+inline Result<std::unique_ptr<Backend>> open_backend(BackendKind kind) {
+  if (kind == BackendKind::cuda) return open_cuda_backend();
+  return open_host_backend();
+}
+
+}  // namespace vrampool
