@@ -6,9 +6,9 @@
 #include <atomic>
 #include <bit>
 #include <deque>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "base/scope_exit.hpp"
 #include "base/uuid.hpp"
 #include "device/cuda_driver.hpp"
@@ -270,8 +270,8 @@ class CudaBackend final : public Backend {
     CUdevice device = 0;
     CUmemAllocationProp properties{};
     std::atomic<CUcontext> context = nullptr;
-    std::mutex mutex;
-    std::vector<CUevent> spare_events;
+    Mutex mutex;
+    std::vector<CUevent> spare_events GUARDED_BY(mutex);
   };
 
   Result<> add_device(int ordinal) {
@@ -327,7 +327,7 @@ class CudaBackend final : public Backend {
 
   Result<CUcontext> primary_context(Gpu& gpu) {
     if (CUcontext context = gpu.context) return context;
-    const std::lock_guard lock{gpu.mutex};
+    const Lock lock{gpu.mutex};
     if (gpu.context == nullptr) {
       CUcontext context = nullptr;
       TRY(CUDA(cuDevicePrimaryCtxRetain, &context, gpu.device));
@@ -349,7 +349,7 @@ class CudaBackend final : public Backend {
   Result<Event> new_event(int device) {
     Gpu& gpu = gpus_[device];
     CUevent event = nullptr;
-    if (const std::lock_guard lock{gpu.mutex}; !gpu.spare_events.empty()) {
+    if (const Lock lock{gpu.mutex}; !gpu.spare_events.empty()) {
       event = gpu.spare_events.back();
       gpu.spare_events.pop_back();
     }
@@ -380,7 +380,7 @@ class CudaBackend final : public Backend {
   }
   void destroy(const RawEvent& event) override {
     Gpu& gpu = gpus_[event.device];
-    const std::lock_guard lock{gpu.mutex};
+    const Lock lock{gpu.mutex};
     gpu.spare_events.push_back(static_cast<CUevent>(event.value));
   }
 
