@@ -9,6 +9,10 @@ INSTALL := scripts/install-deps.sh
 CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 # A first build leaves the tests out, since they need more packages.
 NO_TESTS = $(if $(wildcard build/CMakeCache.txt),,-DVRAMPOOL_TESTS=OFF)
+# Tests abort on a broken invariant. What is timed runs as the packages do.
+CHECKS = ON
+bench bench-sharing gpu-kit: CHECKS = OFF
+FOR_TESTS = -DVRAMPOOL_TESTS=ON -DVRAMPOOL_CHECKS=$(CHECKS)
 
 .PHONY: build demo build-tests venv test bench gpu-kit asan ubsan tsan fuzz lint format clean help
 .PHONY: bench-sharing package deb wheel test-guest test-pip test-newest-torch test-gpu-kit dashboard
@@ -16,7 +20,7 @@ NO_TESTS = $(if $(wildcard build/CMakeCache.txt),,-DVRAMPOOL_TESTS=OFF)
 
 build: ## The daemon, the command, the library and the simulation, in build/
 	@$(INSTALL) build
-	cmake --preset default --log-level=WARNING $(NO_TESTS) $(CMAKE_FLAGS)
+	cmake --preset default --log-level=WARNING $(NO_TESTS) -DVRAMPOOL_CHECKS=OFF $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 
 demo: build ## Four jobs fail in fixed shares of a small pool, then all finish by taking turns
@@ -24,7 +28,7 @@ demo: build ## Four jobs fail in fixed shares of a small pool, then all finish b
 
 build-tests: .venv/installed
 	@$(INSTALL) build test
-	cmake --preset default --log-level=WARNING -DVRAMPOOL_TESTS=ON $(CMAKE_FLAGS)
+	cmake --preset default --log-level=WARNING $(FOR_TESTS) $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 
 venv: .venv/installed build ## .venv, with the Python package and PyTorch's CUDA 13 build
@@ -52,7 +56,7 @@ bench-sharing: build-tests ## Jobs on one GPU: together, one by one and in turns
 
 gpu-kit: ## dist/gpu-kit, which runs the tests on a machine with a GPU
 	@$(INSTALL) build test kit
-	cmake --preset default --log-level=WARNING -DVRAMPOOL_TESTS=ON $(CMAKE_FLAGS)
+	cmake --preset default --log-level=WARNING $(FOR_TESTS) $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 	scripts/make-gpu-kit.sh
 
@@ -88,7 +92,7 @@ wheel:
 
 test-guest: deb ## The .deb under a real systemd, in a QEMU guest (needs root)
 	@$(INSTALL) test guest
-	cmake --preset default --log-level=WARNING -DVRAMPOOL_TESTS=ON $(CMAKE_FLAGS)
+	cmake --preset default --log-level=WARNING $(FOR_TESTS) $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS) --target test_client
 	tests/guest/run.sh dist/*.deb build/bin/test_client .deps/guest
 

@@ -15,7 +15,6 @@ const bool checks_invariants = VRAMPOOL_CHECKS;
 
 void broken_invariant(const char* what, uint64_t found, uint64_t bound) {
   static std::atomic_flag reported;
-  if (!checks_invariants) return;  // AUDIT
   if (reported.test_and_set() && !checks_invariants) return;
   dprintf(STDERR_FILENO,
           "vrampool: internal fault: %s (%" PRIu64 " against %" PRIu64
