@@ -91,7 +91,7 @@ vrampool_status vrampool_end_borrow(vrampool_client* client, int device, void* b
     TRY_VALUE(heap, client->heap_of(device));
     Result<> outcome = error(Status::invalid_argument,
                              "Nothing can be unmapped during a graph capture. End that first.");
-    heap->fences().unless_paused(
+    heap->fences().unless_capturing(
         [&] { outcome = heap->source().end_borrow(reinterpret_cast<Address>(base)); });
     return outcome;
   });

@@ -273,7 +273,7 @@ bool Attachment::try_unmap() {
   const Lock lock{mutex_};
   if (!view_) return true;
   Fences& fences = (*client_.heap_of(device_))->fences();
-  return fences.unless_paused([this, device = device_, view = &view_] {
+  return fences.unless_capturing([this, device = device_, view = &view_] {
     // Nobody has said which streams use the segment, and unmapping under a kernel faults it.
     (void)backend_.synchronize(device);
     view->reset();

@@ -218,7 +218,7 @@ Result<> PoolClient::begin_capture(int device, void* stream, PoolId pool) {
   }
   capturing_ = true;
   // A capture can span devices.
-  for (const auto& heap : heaps_) heap->fences().pause();
+  for (const auto& heap : heaps_) heap->fences().begin_capture();
   return {};
 }
 
@@ -230,7 +230,7 @@ Result<> PoolClient::end_capture(int device, void* stream) {
                  stream, device);
   }
   capturing_ = !captures_.empty();
-  for (const auto& heap : heaps_) heap->fences().resume();
+  for (const auto& heap : heaps_) heap->fences().end_capture();
   return {};
 }
 

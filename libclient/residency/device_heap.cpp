@@ -277,7 +277,7 @@ Result<> DeviceHeap::give_back(const std::vector<IdleChunk>& chunks, bool may_go
   for (const IdleChunk& chunk : chunks) {
     bool gone = false;
     if (may_go) {
-      fences_.unless_paused([&] {
+      fences_.unless_capturing([&] {
         const auto done = source_.unmap(chunk.place);
         gone = static_cast<bool>(done);
         if (!gone) outcome = done;

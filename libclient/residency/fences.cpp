@@ -29,13 +29,13 @@ void Backoff::sleep() {
   delay_ = std::min<Duration>(delay_ * 2, 1ms);
 }
 
-void Fences::pause() {
+void Fences::begin_capture() {
   const Lock gate{capture_gate_};
   const Lock lock{mutex_};
   ++open_captures_;
 }
 
-void Fences::resume() {
+void Fences::end_capture() {
   {
     const Lock gate{capture_gate_};
     const Lock lock{mutex_};
@@ -45,7 +45,7 @@ void Fences::resume() {
   (void)mark_context_if_due();
 }
 
-bool Fences::unless_paused(const std::function<void()>& body) {
+bool Fences::unless_capturing(const std::function<void()>& body) {
   const SharedLock gate{capture_gate_};
   if (capturing()) return false;
   body();

@@ -42,13 +42,13 @@ class Fences {
 
   Fences(Backend& backend, int device) : backend_(backend), device_(device) {}
 
-  // Around a capture that we are told of. They nest. pause() returns once no event call or unmap is
-  // under way, and there is none until resume().
-  void pause();
-  void resume();
+  // Around a capture that we are told of. They nest. begin_capture() returns once no event call or
+  // unmap is under way, and there is none until end_capture().
+  void begin_capture();
+  void end_capture();
   bool capturing() const { return open_captures_ != 0; }
   // Runs `body` and returns true, unless a capture is open. None opens meanwhile.
-  bool unless_paused(const std::function<void()>& body);
+  bool unless_capturing(const std::function<void()>& body);
 
   // ---- Streams
 
