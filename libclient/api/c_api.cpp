@@ -223,16 +223,6 @@ vrampool_status vrampool_enable_peer_access(vrampool_client* client, int device,
   });
 }
 
-vrampool_status vrampool_open_to_peers(vrampool_client* client, int owner) {
-  return on_device(client, owner, [&](DeviceHeap& heap) -> Result<> {
-    for (int peer = 0; peer < client->device_count(); ++peer) {
-      auto opened = heap.source().share_with(peer);
-      if (!opened && opened.status() != Status::unsupported) return opened;
-    }
-    return {};
-  });
-}
-
 vrampool_status vrampool_trim(vrampool_client* client, int device) {
   return on_device(client, device, [](DeviceHeap& heap) { return heap.trim(own_work_patience); });
 }

@@ -13,8 +13,12 @@ namespace {
 vrampool_client* connect() {
   vrampool_client* connected = nullptr;
   vrampool::check(vrampool_process_client(&connected));
-  for (int owner = 0; owner < vrampool_device_count(connected); ++owner) {
-    vrampool::check(vrampool_open_to_peers(connected, owner));
+  const int count = vrampool_device_count(connected);
+  for (int owner = 0; owner < count; ++owner) {
+    for (int peer = 0; peer < count; ++peer) {
+      const vrampool_status status = vrampool_enable_peer_access(connected, peer, owner);
+      if (status != VRAMPOOL_ERROR_UNSUPPORTED) vrampool::check(status);
+    }
   }
   return connected;
 }

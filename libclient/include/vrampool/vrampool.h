@@ -112,8 +112,6 @@ VRAMPOOL_API vrampool_status vrampool_external_stream(vrampool_client* client, i
  * call once the process has allocated on both. */
 VRAMPOOL_API vrampool_status vrampool_enable_peer_access(vrampool_client* client, int device,
                                                          int owner);
-/* The same for every device that has a link to `owner`. */
-VRAMPOOL_API vrampool_status vrampool_open_to_peers(vrampool_client* client, int owner);
 
 /* ---- Lending a block to another process of the same user, on the cuda backend
  *

@@ -2,6 +2,8 @@
 
 import ctypes
 import dataclasses
+import itertools
+from collections.abc import Iterable
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from vrampool._library import Error, Status, checked, function, unsigned
@@ -35,7 +37,6 @@ _record_stream = checked("vrampool_record_stream", c_void_p, c_void_p, c_int, c_
 _forget_stream = checked("vrampool_forget_stream", c_void_p, c_int, c_void_p)
 _external_stream = checked("vrampool_external_stream", c_void_p, c_int, c_void_p)
 _enable_peer_access = checked("vrampool_enable_peer_access", c_void_p, c_int, c_int)
-_open_to_peers = checked("vrampool_open_to_peers", c_void_p, c_int)
 _trim = checked("vrampool_trim", c_void_p, c_int)
 _get_stats = checked("vrampool_get_stats", c_void_p, c_int, c_void_p)
 _get_room = checked("vrampool_get_room", c_void_p, c_int, POINTER(c_size_t), POINTER(c_size_t))
@@ -81,9 +82,6 @@ class Client:
     def enable_peer_access(self, device: int, owner: int) -> None:
         _enable_peer_access(self.handle, device, owner)
 
-    def open_to_peers(self, owner: int) -> None:
-        _open_to_peers(self.handle, owner)
-
     def trim(self, device: int = 0) -> None:
         _trim(self.handle, device)
 
@@ -125,6 +123,16 @@ def cuda_client(for_what: str) -> Client:
     pool = client()
     require_cuda(pool.backend, for_what)
     return pool
+
+
+def open_to_peers(pool: Client, owners: Iterable[int]) -> None:
+    """For a library that enables peer access and does not say so: all linked GPUs get it."""
+    for owner, peer in itertools.product(owners, range(pool.device_count)):
+        try:
+            pool.enable_peer_access(peer, owner)
+        except Error as failure:
+            if failure.status != Status.UNSUPPORTED:
+                raise
 
 
 def require_cuda(backend: str, for_what: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from vrampool._client import Client, cuda_client
+from vrampool._client import Client, cuda_client, open_to_peers
 from vrampool._library import Error, Status
 
 __all__ = ["enable"]
@@ -24,9 +24,7 @@ _blocks: Counter[Any] = Counter()
 def enable() -> None:
     """Makes the pool CuPy's allocator. Arrays that exist already stay where they are."""
     pool = cuda_client("CuPy's arrays")
-    # CuPy enables peer access and does not say so.
-    for owner in range(pool.device_count):
-        pool.open_to_peers(owner)
+    open_to_peers(pool, range(pool.device_count))
     cupy.cuda.set_allocator(_allocate)
 
 

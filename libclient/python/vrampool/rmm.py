@@ -6,7 +6,7 @@ from cuda.bindings import driver
 from rmm.mr import CallbackMemoryResource
 from rmm.pylibrmm.stream import LEGACY_DEFAULT_STREAM
 
-from vrampool._client import cuda_client
+from vrampool._client import cuda_client, open_to_peers
 
 __all__ = ["memory_resource"]
 
@@ -20,8 +20,7 @@ def memory_resource(device: int | None = None) -> Any:
     pool = cuda_client("RMM's buffers")
     if device is None:
         device = _current_device()
-    # RMM's users enable peer access and do not say so.
-    pool.open_to_peers(device)
+    open_to_peers(pool, [device])
 
     def allocate(size: int, stream: Any) -> int:
         block = pool.malloc(size, device)
