@@ -1,7 +1,7 @@
 // Takes the library through the handshake, and waits for each step of it.
 #pragma once
 
-#include "libclient/link/dispatcher.hpp"
+#include "libclient/link/inbox.hpp"
 
 namespace vrampool {
 

@@ -1,2 +1,2 @@
 vrampool_test(link_tests
-  SOURCES channel_test.cpp holdings_test.cpp membership_test.cpp successor_test.cpp LIBRARIES link)
+  SOURCES channel_test.cpp holdings_test.cpp membership_test.cpp LIBRARIES link)

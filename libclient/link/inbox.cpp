@@ -1,4 +1,4 @@
-#include "libclient/link/dispatcher.hpp"
+#include "libclient/link/inbox.hpp"
 
 #include "base/scope_exit.hpp"
 

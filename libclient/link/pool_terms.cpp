@@ -1,4 +1,4 @@
-#include "libclient/link/terms.hpp"
+#include "libclient/link/pool_terms.hpp"
 
 namespace vrampool {
 namespace {

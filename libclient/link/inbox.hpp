@@ -4,7 +4,7 @@
 #include "libclient/link/channel.hpp"
 #include "libclient/link/kept_fds.hpp"
 #include "libclient/link/membership.hpp"
-#include "libclient/link/terms.hpp"
+#include "libclient/link/pool_terms.hpp"
 
 namespace vrampool {
 
