@@ -16,7 +16,7 @@ enum class DeviceId : uint32_t {};
 enum class ChunkId : uint64_t {};
 enum class SegmentId : uint64_t {};
 enum class RequestId : uint64_t {};
-enum class PoolId : uint64_t { none = 0 };
+enum class GraphPoolId : uint64_t { none = 0 };
 
 // A CUstream, or any tag on the host backend.
 enum class Stream : uintptr_t { legacy = 0 };

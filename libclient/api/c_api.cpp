@@ -124,9 +124,9 @@ int vrampool_device_count(const vrampool_client* client) {
 
 // Every malloc but a warm one comes here. One that grows goes on from the client's allocate() to
 // DeviceHeap::allocate_slowly().
-[[gnu::noinline]] static vrampool_status malloc_slowly(vrampool_client* client, PoolId graph_pool,
-                                                       int device, size_t bytes, void* stream,
-                                                       void** out) {
+[[gnu::noinline]] static vrampool_status malloc_slowly(vrampool_client* client,
+                                                       GraphPoolId graph_pool, int device,
+                                                       size_t bytes, void* stream, void** out) {
   if (out != nullptr) *out = nullptr;
   return guarded(client, [&]() -> Result<> {
     TRY(require(out, "out"));
@@ -144,7 +144,7 @@ int vrampool_device_count(const vrampool_client* client) {
       return VRAMPOOL_OK;
     }
   }
-  return malloc_slowly(client, PoolId::none, device, bytes, stream, out);
+  return malloc_slowly(client, GraphPoolId::none, device, bytes, stream, out);
 } catch (const std::exception& failure) {
   return report(failure);
 }
@@ -197,7 +197,8 @@ vrampool_status vrampool_find_block(vrampool_client* client, const void* block, 
 vrampool_status vrampool_free_from(vrampool_client* client, vrampool_graph_pool graph_pool,
                                    void* block, int* device, size_t* bytes) {
   return find_block(client, block, device, bytes, [&](LiveBlock found) {
-    return found.graph_pool == PoolId{graph_pool} && client->free(reinterpret_cast<Address>(block));
+    return found.graph_pool == GraphPoolId{graph_pool} &&
+           client->free(reinterpret_cast<Address>(block));
   });
 }
 
@@ -243,24 +244,25 @@ vrampool_status vrampool_step(vrampool_client* client) {
 vrampool_status vrampool_graph_pool_create(vrampool_client* client, vrampool_graph_pool* out) {
   return guarded(client, [&]() -> Result<> {
     TRY(require(out, "out"));
-    *out = number(client->create_pool());
+    *out = number(client->create_graph_pool());
     return {};
   });
 }
 
 vrampool_status vrampool_graph_pool_release(vrampool_client* client,
                                             vrampool_graph_pool graph_pool) {
-  return guarded(client, [&] { return client->release_pool(PoolId{graph_pool}); });
+  return guarded(client, [&] { return client->release_graph_pool(GraphPoolId{graph_pool}); });
 }
 
 vrampool_status vrampool_graph_pool_malloc(vrampool_client* client, vrampool_graph_pool graph_pool,
                                            int device, size_t bytes, void* stream, void** out) {
-  return malloc_slowly(client, PoolId{graph_pool}, device, bytes, stream, out);
+  return malloc_slowly(client, GraphPoolId{graph_pool}, device, bytes, stream, out);
 }
 
 vrampool_status vrampool_capture_begin(vrampool_client* client, int device, void* stream,
                                        vrampool_graph_pool graph_pool) {
-  return guarded(client, [&] { return client->begin_capture(device, stream, PoolId{graph_pool}); });
+  return guarded(client,
+                 [&] { return client->begin_capture(device, stream, GraphPoolId{graph_pool}); });
 }
 
 vrampool_status vrampool_capture_end(vrampool_client* client, int device, void* stream) {

@@ -75,7 +75,7 @@ struct Arena {
 // Blocks are reused only within their lane: one stream's, inside or outside one graph pool.
 struct LaneKey {
   Stream stream = Stream::legacy;
-  PoolId graph_pool = PoolId::none;
+  GraphPoolId graph_pool = GraphPoolId::none;
   auto operator<=>(const LaneKey&) const = default;
 };
 

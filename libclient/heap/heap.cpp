@@ -31,7 +31,7 @@ bool Heap::record_use(Address address, StreamUse use, bool own_device) {
   return true;
 }
 
-bool Heap::record_use(PoolId graph_pool, StreamUse use) {
+bool Heap::record_use(GraphPoolId graph_pool, StreamUse use) {
   bool found = false;
   lanes_.for_each_arena([&](const Arena& arena) {
     if (arena.lane->key.graph_pool != graph_pool) return;
@@ -54,7 +54,7 @@ void Heap::forget(StreamUse use, bool own_device) {
   if (own_device) lanes_.forget(use.stream);
 }
 
-void Heap::release_graph_pool(PoolId graph_pool) {
+void Heap::release_graph_pool(GraphPoolId graph_pool) {
   lanes_.for_each_arena([&](Arena& arena) {
     if (arena.lane->key.graph_pool == graph_pool) tiling_.let_shrink(arena);
   });

@@ -19,7 +19,7 @@ namespace vrampool {
 struct LiveBlock {
   // As it was asked for.
   Bytes size;
-  PoolId graph_pool;
+  GraphPoolId graph_pool;
 };
 
 // A stream, with the ordinal of the device it belongs to.
@@ -93,14 +93,14 @@ class Heap {
   // False if there is no block at `address`. `own_device` tells whether `use` is of this device.
   bool record_use(Address address, StreamUse use, bool own_device);
   // The same for every live block of a graph pool. False if it has no lane here.
-  bool record_use(PoolId graph_pool, StreamUse use);
+  bool record_use(GraphPoolId graph_pool, StreamUse use);
   std::vector<PendingBlock> take_pending() { return std::exchange(pending_, {}); }
   // Every stream of a PendingBlock has passed its free.
   void complete(Range* range) { recycle(range); }
   // The stream has no work left, and may be destroyed.
   void forget(StreamUse use, bool own_device);
   // None of its graphs will be launched again.
-  void release_graph_pool(PoolId graph_pool);
+  void release_graph_pool(GraphPoolId graph_pool);
 
   // ---- Growing, as Grower describes it
 

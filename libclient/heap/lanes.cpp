@@ -9,11 +9,11 @@ Lane& Lanes::look_up(LaneKey key) {
     lane.key = key;
     for (Arena& arena : lane.arenas) {
       arena.lane = &lane;
-      arena.can_shrink = key.graph_pool == PoolId::none;
+      arena.can_shrink = key.graph_pool == GraphPoolId::none;
     }
   }
   // A new stream can have a forgotten one's handle.
-  lane.fence = key.graph_pool == PoolId::none ? Fence::stream : Fence::device;
+  lane.fence = key.graph_pool == GraphPoolId::none ? Fence::stream : Fence::device;
   recent_ = &lane;
   return lane;
 }

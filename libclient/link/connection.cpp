@@ -15,7 +15,7 @@ void tell(std::string_view notice) {
 
 Connection::Connection(const ClientOptions& options)
     : membership_(options.job, tell),
-      joiner_(options.socket, channel_, membership_, terms_, dispatcher_) {}
+      joiner_(options.socket, channel_, membership_, terms_, inbox_) {}
 
 Result<std::unique_ptr<Connection>> Connection::open(const ClientOptions& options) {
   std::unique_ptr<Connection> connection{new Connection{options}};
@@ -26,8 +26,8 @@ Result<std::unique_ptr<Connection>> Connection::open(const ClientOptions& option
   return connection;
 }
 
-void Connection::start(Dispatcher::OnReclaim on_reclaim) {
-  dispatcher_.on_reclaim(std::move(on_reclaim));
+void Connection::start(Inbox::OnReclaim on_reclaim) {
+  inbox_.on_reclaim(std::move(on_reclaim));
   thread_ = start_thread("vrampool-socket", [this] { run(); });
 }
 
@@ -38,7 +38,7 @@ void Connection::stop() {
 
 void Connection::run() {
   for (;;) {
-    const auto heard = dispatcher_.dispatch_one(1h);
+    const auto heard = inbox_.dispatch_one(1h);
     if (!heard && !reconnect(heard.error())) return;
   }
 }

@@ -25,7 +25,7 @@ class Connection {
   ~Connection() { stop(); }
 
   // `on_reclaim` is called on the socket thread.
-  void start(Dispatcher::OnReclaim on_reclaim);
+  void start(Inbox::OnReclaim on_reclaim);
   // After this, calls fail and nothing more is received. The lease lasts until destruction.
   void stop();
 
@@ -34,7 +34,7 @@ class Connection {
   std::string lease_name() const { return membership_.lease_name(); }
   StatsSlot& stats_slot(int device) const { return stats_page_.slot(device); }
   Channel& channel() { return channel_; }
-  Terms& terms() { return terms_; }
+  PoolTerms& terms() { return terms_; }
   // The socket thread answers a Recall from these.
   KeptFds& kept_fds() { return kept_fds_; }
 
@@ -58,8 +58,8 @@ class Connection {
   KeptFds kept_fds_;
   Channel channel_;
   StatsPage stats_page_;
-  Terms terms_;
-  Dispatcher dispatcher_{channel_, membership_, terms_, kept_fds_};
+  PoolTerms terms_;
+  Inbox inbox_{channel_, membership_, terms_, kept_fds_};
   Joiner joiner_;
   std::thread thread_;
 };

@@ -4,7 +4,7 @@
 
 namespace vrampool {
 
-Result<bool> Dispatcher::dispatch_one(Duration patience) {
+Result<bool> Inbox::dispatch_one(Duration patience) {
   if (!channel_.socket().wait_readable(patience)) return false;
   TRY_VALUE(received, try_receive(channel_.socket()));
   if (!received) return false;
@@ -13,7 +13,7 @@ Result<bool> Dispatcher::dispatch_one(Duration patience) {
   return true;
 }
 
-void Dispatcher::route(Received received) {
+void Inbox::route(Received received) {
   const Message& message = received.message;
   if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     if (on_reclaim_) on_reclaim_(reclaim->device, Bytes{reclaim->bytes});
@@ -29,7 +29,7 @@ void Dispatcher::route(Received received) {
   }
 }
 
-void Dispatcher::answer(const wire::RecallT& recall) {
+void Inbox::answer(const wire::RecallT& recall) {
   const ClosedOnFork copies =
       ClosedOnFork::adopt([&] { return kept_fds_.copies(recall.device, recall.chunks); });
   Message reply{wire::RecalledT{.number = recall.number}};

@@ -9,12 +9,12 @@
 namespace vrampool {
 
 // For the thread that receives. It never calls the driver.
-class Dispatcher {
+class Inbox {
  public:
   // It must not block.
   using OnReclaim = std::function<void(const std::string& uuid, Bytes bytes)>;
 
-  Dispatcher(Channel& channel, Membership& membership, Terms& terms, const KeptFds& kept_fds)
+  Inbox(Channel& channel, Membership& membership, PoolTerms& terms, const KeptFds& kept_fds)
       : channel_(channel), membership_(membership), terms_(terms), kept_fds_(kept_fds) {}
 
   void on_reclaim(OnReclaim handler) { on_reclaim_ = std::move(handler); }
@@ -28,7 +28,7 @@ class Dispatcher {
 
   Channel& channel_;
   Membership& membership_;
-  Terms& terms_;
+  PoolTerms& terms_;
   const KeptFds& kept_fds_;
   OnReclaim on_reclaim_;
 };

@@ -76,7 +76,7 @@ Result<> Joiner::enter(const Backend& backend, std::vector<std::string> starting
 Result<> Joiner::await_admission() {
   std::optional<InterruptWatch> interrupt;
   for (Duration silence{}; silence < 1min;) {
-    TRY_VALUE(heard, dispatcher_.dispatch_one(interrupt_poll));
+    TRY_VALUE(heard, inbox_.dispatch_one(interrupt_poll));
     silence = heard ? 0s : silence + interrupt_poll;
     if (membership_.stage() == Membership::Stage::admitted) return {};
     if (membership_.stage() == Membership::Stage::queued && !interrupt) interrupt.emplace();

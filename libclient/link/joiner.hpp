@@ -8,13 +8,13 @@ namespace vrampool {
 // For the thread that receives. On success the channel is open for calls.
 class Joiner {
  public:
-  Joiner(std::string socket_path, Channel& channel, Membership& membership, Terms& terms,
-         Dispatcher& dispatcher)
+  Joiner(std::string socket_path, Channel& channel, Membership& membership, PoolTerms& terms,
+         Inbox& inbox)
       : socket_path_(std::move(socket_path)),
         channel_(channel),
         membership_(membership),
         terms_(terms),
-        dispatcher_(dispatcher) {}
+        inbox_(inbox) {}
 
   // For the program's call to connect, which may queue for hours while daemons come and go. It
   // opens the backend that the daemon uses.
@@ -32,8 +32,8 @@ class Joiner {
   const std::string socket_path_;
   Channel& channel_;
   Membership& membership_;
-  Terms& terms_;
-  Dispatcher& dispatcher_;
+  PoolTerms& terms_;
+  Inbox& inbox_;
 };
 
 }  // namespace vrampool

@@ -10,34 +10,34 @@ Bytes value_or_zero(const std::map<std::string, Bytes>& sizes, const std::string
 
 }  // namespace
 
-void Terms::take(const wire::WelcomeT& welcome) {
+void PoolTerms::take(const wire::WelcomeT& welcome) {
   const Lock lock{mutex_};
   pool_sizes_.clear();
   for (const auto& device : welcome.devices) pool_sizes_[device->uuid] = Bytes{device->pool_bytes};
 }
 
-void Terms::take(const wire::PolicyT& policy) {
+void PoolTerms::take(const wire::PolicyT& policy) {
   const Lock lock{mutex_};
   idle_timeout_ = std::chrono::milliseconds{policy.idle_timeout_ms};
   for (const auto& ceiling : policy.ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
 }
 
-void Terms::set_pool_size(const std::string& device, Bytes size) {
+void PoolTerms::set_pool_size(const std::string& device, Bytes size) {
   const Lock lock{mutex_};
   pool_sizes_[device] = size;
 }
 
-Bytes Terms::pool_size(const std::string& device) const {
+Bytes PoolTerms::pool_size(const std::string& device) const {
   const Lock lock{mutex_};
   return value_or_zero(pool_sizes_, device);
 }
 
-Bytes Terms::ceiling(const std::string& device) const {
+Bytes PoolTerms::ceiling(const std::string& device) const {
   const Lock lock{mutex_};
   return value_or_zero(ceilings_, device);
 }
 
-Duration Terms::idle_timeout() const {
+Duration PoolTerms::idle_timeout() const {
   const Lock lock{mutex_};
   return idle_timeout_;
 }

@@ -11,7 +11,7 @@
 namespace vrampool {
 
 // Thread-safe. Devices are named by UUID, and one outside the pool has sizes of 0.
-class Terms {
+class PoolTerms {
  public:
   void take(const wire::WelcomeT& welcome) EXCLUDES(mutex_);
   void take(const wire::PolicyT& policy) EXCLUDES(mutex_);

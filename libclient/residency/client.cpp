@@ -40,18 +40,18 @@ Result<DeviceHeap*> PoolClient::heap_of(int device) {
   return heaps_[device].get();
 }
 
-Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, PoolId pool) {
+Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool) {
   TRY_VALUE(heap, heap_of(device));
-  if (pool == PoolId::none) {
+  if (graph_pool == GraphPoolId::none) {
     TRY_VALUE(capture_pool, graph_pool_for(device, stream));
-    pool = capture_pool;
+    graph_pool = capture_pool;
   } else {
     const Lock lock{graphs_mutex_};
-    TRY(check_graph_pool(pool));
+    TRY(check_graph_pool(graph_pool));
   }
   if (!size) return Address{0};
   meet(device, stream);
-  const LaneKey key{stream_of(stream), pool};
+  const LaneKey key{stream_of(stream), graph_pool};
   const Address found = size <= max_size ? heap->try_allocate(size, key) : 0;
   if (found == 0) TRY(link_devices_in_use(device));
   TRY_VALUE(block, found != 0 ? Result<Address>{found} : heap->allocate_slowly(size, key, [&] {
@@ -182,37 +182,37 @@ Result<std::pair<Bytes, Bytes>> PoolClient::room(int device) {
 
 // ---- Graphs
 
-PoolId PoolClient::create_pool() {
+GraphPoolId PoolClient::create_graph_pool() {
   const Lock lock{graphs_mutex_};
-  return *graph_pools_.insert(PoolId{++last_graph_pool_}).first;
+  return *graph_pools_.insert(GraphPoolId{++last_graph_pool_}).first;
 }
 
-Result<> PoolClient::check_graph_pool(PoolId pool) const {
-  if (graph_pools_.contains(pool)) return {};
+Result<> PoolClient::check_graph_pool(GraphPoolId graph_pool) const {
+  if (graph_pools_.contains(graph_pool)) return {};
   return error(Status::invalid_argument,
                "There is no graph pool {}: it was released, or never created by this client.",
-               number(pool));
+               number(graph_pool));
 }
 
-Result<> PoolClient::release_pool(PoolId pool) {
+Result<> PoolClient::release_graph_pool(GraphPoolId graph_pool) {
   const Lock lock{graphs_mutex_};
-  TRY(check_graph_pool(pool));
+  TRY(check_graph_pool(graph_pool));
   for (const auto& [use, capture] : captures_) {
-    if (capture.pool == pool) {
+    if (capture.graph_pool == graph_pool) {
       return error(Status::invalid_argument, "Graph pool {} is in a capture. End that first.",
-                   number(pool));
+                   number(graph_pool));
     }
   }
-  graph_pools_.erase(pool);
-  for (const auto& heap : heaps_) heap->release_pool(pool);
+  graph_pools_.erase(graph_pool);
+  for (const auto& heap : heaps_) heap->release_graph_pool(graph_pool);
   return {};
 }
 
-Result<> PoolClient::begin_capture(int device, void* stream, PoolId pool) {
+Result<> PoolClient::begin_capture(int device, void* stream, GraphPoolId graph_pool) {
   TRY(heap_of(device));
   const Lock lock{graphs_mutex_};
-  if (pool != PoolId::none) TRY(check_graph_pool(pool));
-  if (!captures_.try_emplace({device, stream_of(stream)}, Capture{stream, pool}).second) {
+  if (graph_pool != GraphPoolId::none) TRY(check_graph_pool(graph_pool));
+  if (!captures_.try_emplace({device, stream_of(stream)}, Capture{stream, graph_pool}).second) {
     return error(Status::invalid_argument, "Stream {} is in a capture already. End that first.",
                  stream);
   }
@@ -234,18 +234,18 @@ Result<> PoolClient::end_capture(int device, void* stream) {
   return {};
 }
 
-Result<PoolId> PoolClient::graph_pool_for(int device, void* stream) {
+Result<GraphPoolId> PoolClient::graph_pool_for(int device, void* stream) {
   Backend& backend = connection_->backend();
   TRY_VALUE(id, backend.capture_of(device, raw(stream)));
-  if (id == 0 && !capturing_) return PoolId::none;
+  if (id == 0 && !capturing_) return GraphPoolId::none;
 
   const Lock lock{graphs_mutex_};
   const auto own = captures_.find({device, stream_of(stream)});
-  if (own != captures_.end()) return own->second.pool;
-  if (id == 0) return PoolId::none;
+  if (own != captures_.end()) return own->second.graph_pool;
+  if (id == 0) return GraphPoolId::none;
   for (const auto& [use, capture] : captures_) {
     TRY_VALUE(other, backend.capture_of(use.device, raw(capture.handle)));
-    if (other == id) return capture.pool;
+    if (other == id) return capture.graph_pool;
   }
   return error(Status::invalid_argument,
                "Stream {} is being captured into a graph, whose blocks need a graph pool. Call "

@@ -30,7 +30,7 @@ class PoolClient {
     meet(device, stream);
     return heaps_[device]->try_allocate(size, {stream_of(stream)});
   }
-  Result<Address> allocate(int device, Bytes size, void* stream, PoolId pool);
+  Result<Address> allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool);
   // Called with the device when the pool refuses a block. It says whether it has freed any.
   using OomHandler = std::function<bool(int)>;
   void set_oom_handler(OomHandler handler);
@@ -51,15 +51,15 @@ class PoolClient {
   // How much more the job could get now, and the most it can hold.
   Result<std::pair<Bytes, Bytes>> room(int device);
 
-  PoolId create_pool();
-  Result<> release_pool(PoolId pool);
-  Result<> begin_capture(int device, void* stream, PoolId pool);
+  GraphPoolId create_graph_pool();
+  Result<> release_graph_pool(GraphPoolId graph_pool);
+  Result<> begin_capture(int device, void* stream, GraphPoolId graph_pool);
   Result<> end_capture(int device, void* stream);
 
  private:
   struct Capture {
     void* handle;
-    PoolId pool;
+    GraphPoolId graph_pool;
   };
 
   Stream stream_of(void* handle) const {
@@ -89,8 +89,8 @@ class PoolClient {
   bool make_room(int device);
   Result<> link_devices_in_use(int device);
   bool free_on_any(Address block);
-  Result<> check_graph_pool(PoolId pool) const REQUIRES(graphs_mutex_);
-  Result<PoolId> graph_pool_for(int device, void* stream) EXCLUDES(graphs_mutex_);
+  Result<> check_graph_pool(GraphPoolId graph_pool) const REQUIRES(graphs_mutex_);
+  Result<GraphPoolId> graph_pool_for(int device, void* stream) EXCLUDES(graphs_mutex_);
 
   const uint32_t born_at_depth_ = fork_depth;
   // In this order: the reclaimer stops, then the heaps unmap, then the lease is let go.
@@ -111,7 +111,7 @@ class PoolClient {
 
   Mutex graphs_mutex_;
   uint64_t last_graph_pool_ GUARDED_BY(graphs_mutex_) = 0;
-  std::set<PoolId> graph_pools_ GUARDED_BY(graphs_mutex_);
+  std::set<GraphPoolId> graph_pools_ GUARDED_BY(graphs_mutex_);
   std::map<StreamUse, Capture> captures_ GUARDED_BY(graphs_mutex_);
 
   std::array<std::atomic<uint8_t>, 1 << 16> likely_devices_{};

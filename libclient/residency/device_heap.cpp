@@ -161,7 +161,7 @@ void DeviceHeap::forget(StreamUse use) {
 
 // Its graphs may have been launched on any stream. So the context is marked now for the blocks that
 // are free, and at its free for each of the others.
-void DeviceHeap::release_pool(PoolId graph_pool) {
+void DeviceHeap::release_graph_pool(GraphPoolId graph_pool) {
   if (!with_heap([&](Heap& heap) { return heap.record_use(graph_pool, {device_, every_stream}); }))
     return;
   (void)fences_.mark_context();

@@ -47,7 +47,7 @@ class alignas(64) DeviceHeap {
   // The stream has no work left. Returns once no thread could still record an event on it.
   void forget(StreamUse use);
   // None of its graphs will be launched again.
-  void release_pool(PoolId graph_pool);
+  void release_graph_pool(GraphPoolId graph_pool);
 
   // Gives back idle chunks of `bytes` in all, or as many as pass their events within `patience`.
   Result<Bytes> shrink(Bytes bytes, Duration patience, Caller caller = Caller::program);

@@ -10,7 +10,7 @@ namespace vrampool {
 namespace {
 
 constexpr LaneKey side{Stream{8}};
-constexpr LaneKey graph{Stream::legacy, PoolId{1}};
+constexpr LaneKey graph{Stream::legacy, GraphPoolId{1}};
 
 // ---- Properties
 

@@ -48,7 +48,7 @@ Address ShadowHeap::allocate(Bytes size, LaneKey key) {
 }
 
 Address ShadowHeap::try_allocate(Bytes size, LaneKey key) {
-  if (key.graph_pool == PoolId::none) forgotten_.erase(key.stream);
+  if (key.graph_pool == GraphPoolId::none) forgotten_.erase(key.stream);
   const Address block = heap_.allocate(size, key);
   if (block != 0) accept(block, size, key);
   return block;
@@ -105,7 +105,7 @@ Address ShadowHeap::finish_growth() {
     promise(!overlaps(chunks_, chunk.base, chunk.size), "nothing is mapped twice");
     chunks_[chunk.base] = {{chunk.size, growth_key_}, chunk.id};
   }
-  if (growth_key_.graph_pool == PoolId::none) forgotten_.erase(growth_key_.stream);
+  if (growth_key_.graph_pool == GraphPoolId::none) forgotten_.erase(growth_key_.stream);
   const Address block = heap_.finish_growth(growth);
   accept(block, growth.block_size, growth_key_);
   return block;
@@ -140,7 +140,7 @@ void ShadowHeap::record_use(Address block, Stream stream) {
   Block& shadow = blocks_.at(block);
   if (stream != shadow.key.stream) {
     shadow.uses.insert(stream);
-  } else if (shadow.key.graph_pool == PoolId::none) {
+  } else if (shadow.key.graph_pool == GraphPoolId::none) {
     forgotten_.erase(stream);
   }
 }
@@ -162,14 +162,14 @@ void ShadowHeap::forget(Stream stream) {
   for (auto& [address, block] : blocks_) block.uses.erase(stream);
 }
 
-void ShadowHeap::release_graph_pool(PoolId graph_pool) {
+void ShadowHeap::release_graph_pool(GraphPoolId graph_pool) {
   heap_.release_graph_pool(graph_pool);
   released_graph_pools_.insert(graph_pool);
 }
 
 bool ShadowHeap::is_idle(Address base, const Chunk& chunk) const {
-  const bool replays =
-      chunk.key.graph_pool != PoolId::none && !released_graph_pools_.contains(chunk.key.graph_pool);
+  const bool replays = chunk.key.graph_pool != GraphPoolId::none &&
+                       !released_graph_pools_.contains(chunk.key.graph_pool);
   if (replays || chunk.leaving || overlaps(blocks_, base, chunk.size)) return false;
   return !growth_ || std::none_of(growth_->ranges.begin(), growth_->ranges.end(), [&](auto entry) {
     return entry.first->begin < base + chunk.size.count() && base < entry.first->end();
@@ -182,9 +182,9 @@ Bytes ShadowHeap::begin_shrink(const std::vector<IdleChunk>& chunks) {
     Chunk& chunk = chunks_.at(taken.place.base);
     promise(chunk.id == taken.place.id && chunk.size == taken.place.size, "a chunk goes whole");
     promise(is_idle(taken.place.base, chunk), "only an idle chunk goes");
-    const Fence fence = chunk.key.graph_pool != PoolId::none    ? Fence::device
-                        : forgotten_.contains(chunk.key.stream) ? Fence::none
-                                                                : Fence::stream;
+    const Fence fence = chunk.key.graph_pool != GraphPoolId::none ? Fence::device
+                        : forgotten_.contains(chunk.key.stream)   ? Fence::none
+                                                                  : Fence::stream;
     promise(taken.fence == fence && taken.stream == chunk.key.stream,
             "a chunk waits for all that used it, and for no stream that may be destroyed");
     chunk.leaving = true;
@@ -246,7 +246,7 @@ void ShadowHeap::random_step(std::mt19937_64& random) {
   const Stream stream{random() % 2 == 0 ? 0 : random() % 4 * 8};
   const uint64_t choice = random() % 100;
   if (choice < 38) {
-    const LaneKey key{stream, random() % 8 == 0 ? open_graph_pool_ : PoolId::none};
+    const LaneKey key{stream, random() % 8 == 0 ? open_graph_pool_ : GraphPoolId::none};
     const Bytes size = random_size(random);
     if (try_allocate(size, key) == 0 && !growth_) {
       begin_growth(size, key, random() % 2 == 0 ? Heap::Fit::roomy : Heap::Fit::exact);
@@ -278,7 +278,7 @@ void ShadowHeap::random_step(std::mt19937_64& random) {
   } else if (choice < 99) {
     close_empty_segments();
   } else if (random() % 4 == 0) {
-    release_graph_pool(std::exchange(open_graph_pool_, PoolId{number(open_graph_pool_) + 1}));
+    release_graph_pool(std::exchange(open_graph_pool_, GraphPoolId{number(open_graph_pool_) + 1}));
   }
 }
 

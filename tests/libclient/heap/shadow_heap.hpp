@@ -22,7 +22,7 @@ class ShadowHeap {
   // Every stream passes the frees so far.
   void pass_events();
   void forget(Stream stream);
-  void release_graph_pool(PoolId graph_pool);
+  void release_graph_pool(GraphPoolId graph_pool);
   // Returns the bytes that went back.
   Bytes trim();
   Bytes sweep(int sweeps);
@@ -78,9 +78,9 @@ class ShadowHeap {
   std::optional<Growth> growth_;
   LaneKey growth_key_;
   std::vector<IdleChunk> leaving_;
-  std::set<PoolId> released_graph_pools_;
+  std::set<GraphPoolId> released_graph_pools_;
   std::set<Stream> forgotten_;
-  PoolId open_graph_pool_{1};
+  GraphPoolId open_graph_pool_{1};
   Address next_base_ = (1_TiB).count();
   uint64_t segments_opened_ = 0;
   uint64_t last_chunk_ = 0;
