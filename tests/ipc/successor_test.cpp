@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/libclient/link/socket_pair.hpp"
+#include "tests/ipc/socket_pair.hpp"
 
 namespace vrampool {
 namespace {

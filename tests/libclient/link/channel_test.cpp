@@ -6,7 +6,7 @@
 #include <csignal>
 #include <future>
 
-#include "tests/libclient/link/socket_pair.hpp"
+#include "tests/ipc/socket_pair.hpp"
 
 namespace vrampool {
 namespace {

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "libclient/link/greeting.hpp"
-#include "tests/libclient/link/socket_pair.hpp"
+#include "tests/ipc/socket_pair.hpp"
 
 namespace vrampool {
 namespace {
