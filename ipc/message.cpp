@@ -42,7 +42,7 @@ std::vector<uint8_t> encode(const Message& message) {
 
 Result<Message> decode(std::span<const uint8_t> bytes) {
   auto verifier = verifier_for(bytes);
-  if (!wire::VerifyMessageBuffer(verifier) || !is_aligned(wire::GetMessage(bytes.data()))) {
+  if (!wire::VerifyMessageBuffer(verifier) || !is_aligned<wire::Message>(bytes.data())) {
     return error(Status::protocol, "Received {} bytes that are not a vrampool message.",
                  bytes.size());
   }
@@ -64,7 +64,7 @@ std::vector<uint8_t> encode(const wire::LeaseT& lease) {
 
 Result<wire::LeaseT> decode_lease(std::span<const uint8_t> bytes) {
   if (!verifier_for(bytes).VerifyBuffer<wire::Lease>(lease_identifier) ||
-      !is_aligned(flatbuffers::GetRoot<wire::Lease>(bytes.data()))) {
+      !is_aligned<wire::Lease>(bytes.data())) {
     return error(Status::protocol, "its {} bytes are not a lease record", bytes.size());
   }
   wire::LeaseT lease;

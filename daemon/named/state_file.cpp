@@ -49,7 +49,7 @@ Result<wire::NamedStateT> decode_named_state(std::span<const uint8_t> bytes) {
   flatbuffers::Verifier verifier{body.data(), body.size(), /*max_depth=*/8,
                                  /*max_tables=*/1 + max_named_segments};
   if (!verifier.VerifyBuffer<wire::NamedState>(identifier) ||
-      !is_aligned(flatbuffers::GetRoot<wire::NamedState>(body.data()))) {
+      !is_aligned<wire::NamedState>(body.data())) {
     return error(Status::protocol, "its {} bytes are not a list of segments", bytes.size());
   }
   wire::NamedStateT state;

@@ -62,6 +62,36 @@ TEST(Message, OfALaterReleaseKeepsItsRequestAndHasNoBody) {
   EXPECT_EQ(received->body.type, wire::Body::NONE);
 }
 
+TEST(Message, WithAVectorOfWideItemsOffItsBoundaryIsRefused) {
+  using Builder = flatbuffers::FlatBufferBuilder;
+  using Body = std::pair<wire::Body, flatbuffers::Offset<void>>;
+  const std::vector<std::function<Body(Builder&, uint32_t)>> bodies{
+      [](Builder& builder, uint32_t chunks) -> Body {
+        return {wire::Body::Return, wire::CreateReturn(builder, 0, chunks).Union()};
+      },
+      [](Builder& builder, uint32_t chunks) -> Body {
+        return {wire::Body::Recall, wire::CreateRecall(builder, 1, 0, chunks).Union()};
+      },
+      [](Builder& builder, uint32_t shape) -> Body {
+        wire::NamedSegmentBuilder segment{builder};
+        segment.add_shape(shape);
+        return {wire::Body::Named, wire::CreateNamed(builder, segment.Finish()).Union()};
+      }};
+  for (const auto& make : bodies) {
+    for (const bool aligned : {true, false}) {
+      // A builder writes from the end: room for one item, and then the vector's length.
+      Builder builder;
+      builder.PushElement(uint64_t{1});
+      builder.PushElement(uint64_t{1});
+      if (!aligned) builder.PushElement(uint32_t{0});
+      const auto [type, body] = make(builder, builder.PushElement(uint32_t{1}));
+      wire::FinishMessageBuffer(builder, wire::CreateMessage(builder, 7, type, body));
+      const auto received = decode({builder.GetBufferPointer(), builder.GetSize()});
+      EXPECT_EQ(static_cast<bool>(received), aligned) << wire::EnumNameBody(type);
+    }
+  }
+}
+
 TEST(Message, ThatIsDamagedIsRefusedOrStillWellFormed) {
   std::mt19937_64 random{2};
   wire::JoinT join;
