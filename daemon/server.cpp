@@ -75,6 +75,7 @@ void Server::open_for_clients() {
 void Server::reload(PoolPolicy policy) {
   policy_ = std::move(policy);
   apply_policy();
+  // All together, so that they keep their order.
   proposals_.propose_again([](const Proposal&) { return true; });
   settle();
 }
@@ -85,12 +86,16 @@ void Server::apply_policy() {
   apply_accounts();
 }
 
+void Server::on_accounts_changed() {
+  apply_accounts();
+  proposals_.follow_caps();
+}
+
 void Server::apply_accounts() {
   policy_.uids = accounts_.uids();
   listener_.rename_users();
   roster_.update_all_terms();
   catalog_.update_owners();
-  proposals_.follow_caps();
 }
 
 void Server::refresh_accounts() {

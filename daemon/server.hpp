@@ -48,6 +48,7 @@ class Server final : private Scheduler {
   void each_second();
   void open_for_clients();
   void apply_policy();
+  void on_accounts_changed();
   void apply_accounts();
   void refresh_accounts();
 
@@ -55,7 +56,7 @@ class Server final : private Scheduler {
   Scheduler& scheduler_ = *this;
   PoolPolicy policy_;
   StateFolder state_;
-  Accounts accounts_{scheduler_, state_.accounts_file(), [this] { apply_accounts(); }};
+  Accounts accounts_{scheduler_, state_.accounts_file(), [this] { on_accounts_changed(); }};
   Dispatcher dispatcher_;
   Arbiter arbiter_;
   const Ledger& ledger_ = arbiter_.ledger();

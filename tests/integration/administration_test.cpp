@@ -153,5 +153,24 @@ TEST_F(Administration, ReloadsPolicyOnSighupAndKeepsTheOldIfTheNewIsBad) {
   client.quit();
 }
 
+TEST_F(Administration, KeepsTheOrderOfQueuedGuaranteesOverAReload) {
+  NEEDS_ROOT();
+  Daemon& daemon = start(on_host("[users.root]\nlimit = '48m'"));
+  TestClient holder{daemon, as(owner, {{"guarantee", "40m"}})};
+  const auto first = daemon.start_cli({"run", "--job", "first", "--guarantee", "40m", "--", "cat"});
+  ASSERT_TRUE(first->prints("Queued"));
+  TestClient second{daemon.environment() + Words{"VRAMPOOL_JOB=second", "VRAMPOOL_GUARANTEE=40m"}};
+  second.must(text("become {}", stranger));
+  second.send("connect");
+  ASSERT_EVENTUALLY(daemon.job("second").state.name == "admitting");
+
+  daemon.write_config("[users.root]\nlimit = '56m'");
+  daemon.process().signal(SIGHUP);
+  ASSERT_TRUE(daemon.process().prints("Reloaded"));
+  holder.quit();
+  ASSERT_TRUE(first->prints("Admitted"));
+  EXPECT_EQ(daemon.job("second").state.name, "admitting");
+}
+
 }  // namespace
 }  // namespace vrampool::test
