@@ -32,8 +32,9 @@ std::optional<FailureRecord> parse_failure_line(std::string_view line) try {
   for (const char* key : {"time", "uid", "pid"}) {
     if (!json.at(key).is_number_integer()) return std::nullopt;
   }
+  // Later versions only add fields.
   FailureRecord record;
-  Plain::read(json, record);
+  fields([&](const char* key, auto& value) { json.at(key).get_to(value); }, record);
   return record;
 } catch (const Json::exception&) {
   return std::nullopt;

@@ -77,5 +77,9 @@ TEST(Schema, AFailureReachesTheCommandAsItWasLogged) {
   EXPECT_EQ(failure_line(failures->at(0)), line);
 }
 
+TEST(Schema, ALoggedFailureThatLacksAFieldIsLeftOut) {
+  EXPECT_FALSE(parse_failure_line(R"({"time":1,"uid":0,"pid":1,"version":1})"));
+}
+
 }  // namespace
 }  // namespace vrampool
