@@ -23,7 +23,7 @@ constexpr size_t max_unsent_messages = 64;
 // fds against the daemon's limit until they are read, even after the connection has ended.
 constexpr size_t max_unread_parcels = 64;
 constexpr size_t max_unread_parcels_per_user = 1024;
-// For each user, of the requests whose cost grows with the pool: status, why, set, trim and join.
+// For each user, of the requests whose cost grows with the pool.
 constexpr size_t max_costly_requests_per_second = 2000;
 // For each severity. Together they stay below the rate at which the journal drops a unit's lines.
 constexpr size_t max_log_lines_per_second = 100;
