@@ -83,8 +83,10 @@ Result<> Keeper::handle(Received received) {
     report("Queued: " + queued->reason);
   } else if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     TRY(socket_.try_send(wire::ReclaimedT{.device = reclaim->device}));
-  } else if (message.as<wire::FailureT>() != nullptr) {
-    // It refuses the Hello, or gives its reason for closing the connection.
+  } else if (message.as<wire::FailureT>() != nullptr ||
+             (!welcomed() && message.request != RequestId{})) {
+    // It does not answer the Hello as a daemon that serves, or gives its reason for closing the
+    // connection.
     return message.expect<wire::WelcomeT>().error();
   }
   return {};
@@ -110,8 +112,7 @@ Result<> Keeper::join(const wire::WelcomeT& welcome) {
 Result<> Keeper::list_devices(wire::JoinT& join) const {
   TRY_VALUE(kind, parse_backend(backend_));
   TRY_VALUE(backend, open_backend(kind));
-  TRY_VALUE(starting, devices_to_start_on(*backend));
-  join.starting = std::move(starting);
+  for (const DeviceInfo& device : backend->devices()) join.starting.push_back(device.uuid);
   // A guarantee is kept on the devices that are declared.
   if (membership_.choice().options.guarantee) Holdings{}.declare(join, backend->devices());
   return {};
