@@ -76,7 +76,8 @@ vrampool_status vrampool_borrow(vrampool_client* client, int device, const void*
     const auto* first = static_cast<const uint8_t*>(ticket);
     const auto message = decode(std::vector<uint8_t>(first, first + ticket_bytes));
     const auto* fetch = message ? message->as<wire::FetchT>() : nullptr;
-    if (fetch == nullptr || fetch->lender.empty() || fetch->chunks.empty()) {
+    if (fetch == nullptr || fetch->lender.empty() || fetch->lender.size() > max_name_bytes ||
+        fetch->chunks.empty()) {
       return error(Status::invalid_argument, "These {} bytes are no ticket of vrampool_lend.",
                    ticket_bytes);
     }

@@ -105,6 +105,17 @@ TEST_F(Lending, ABlockThatIsOnItsWayArrives) {
   EXPECT_TRUE(arrives(meanwhile));
 }
 
+TEST_F(Lending, ATicketThatNoMessageCouldCarryIsRefused) {
+  join_both();
+  Loan loan = lend_new(4_KiB);
+  Message fetch = value_of(decode(std::vector<uint8_t>(loan.ticket.begin(), loan.ticket.end())));
+  fetch.body.AsFetch()->lender.resize(max_message_bytes, 'a');
+  const std::vector<uint8_t> damaged = encode(fetch);
+  loan.ticket.assign(damaged.begin(), damaged.end());
+  void* base = nullptr;
+  EXPECT_TRUE(refused(borrow(loan, &base), VRAMPOOL_ERROR_INVALID_ARGUMENT, {"no ticket"}));
+}
+
 TEST_F(Lending, ABorrowThatIsCutOffIsAskedAgain) {
   NEEDS_SIMULATION("stop a process inside a driver call");
   Daemon& daemon = join_both();
