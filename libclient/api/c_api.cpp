@@ -164,44 +164,6 @@ int vrampool_device_count(const vrampool_client* client) {
   return report(failure);
 }
 
-// Gives the device and the bytes of the live block at `block`, if there is one and `accept` takes
-// it.
-template <class Accept>
-static vrampool_status find_block(vrampool_client* client, const void* block, int* device,
-                                  size_t* bytes, Accept accept) {
-  const auto address = reinterpret_cast<Address>(block);
-  vrampool_status answer = VRAMPOOL_ERROR_NOT_FOUND;
-  const vrampool_status status = guarded(client, [&]() -> Result<> {
-    TRY(require(device, "device"));
-    TRY(require(bytes, "bytes"));
-    for (int owner = 0; owner < client->device_count(); ++owner) {
-      TRY_VALUE(heap, client->heap_of(owner));
-      const auto found = heap->find(address);
-      if (!found) continue;
-      if (!accept(*found)) break;
-      *device = owner;
-      *bytes = found->size.count();
-      answer = VRAMPOOL_OK;
-      break;
-    }
-    return {};
-  });
-  return status != VRAMPOOL_OK ? status : answer;
-}
-
-vrampool_status vrampool_find_block(vrampool_client* client, const void* block, int* device,
-                                    size_t* bytes) {
-  return find_block(client, block, device, bytes, [](LiveBlock) { return true; });
-}
-
-vrampool_status vrampool_free_from(vrampool_client* client, vrampool_graph_pool graph_pool,
-                                   void* block, int* device, size_t* bytes) {
-  return find_block(client, block, device, bytes, [&](LiveBlock found) {
-    return found.graph_pool == GraphPoolId{graph_pool} &&
-           client->free(reinterpret_cast<Address>(block));
-  });
-}
-
 vrampool_status vrampool_record_stream(vrampool_client* client, void* block, int device,
                                        void* stream) {
   return guarded(client, [&] {

@@ -2,6 +2,8 @@
 //
 // They are a library of their own because they must throw: PyTorch takes a null block for a tensor
 // at address 0. libvrampool has a private C++ runtime, and lets no exception out.
+#include <vrampool/internal.h>
+
 #include <atomic>
 #include <functional>
 #include <string>
@@ -53,14 +55,12 @@ VRAMPOOL_API void vrampool_pluggable_free(void* block, size_t /*bytes*/, int /*d
 }
 
 VRAMPOOL_API void vrampool_pluggable_record_stream(void* block, void* stream) {
-  int device = 0;
-  size_t bytes = 0;
-  const vrampool_status status = vrampool_find_block(client(), block, &device, &bytes);
+  vrampool_internal_block found{};
+  vrampool::check(vrampool_internal_find(client(), block, &found));
   // Memory from elsewhere is its owner's to keep safe.
-  if (status == VRAMPOOL_ERROR_NOT_FOUND) return;
-  vrampool::check(status);
-  vrampool::check(vrampool_external_stream(client(), device, stream));
-  vrampool::check(vrampool_record_stream(client(), block, device, stream));
+  if (found.bytes == 0) return;
+  vrampool::check(vrampool_external_stream(client(), found.device, stream));
+  vrampool::check(vrampool_record_stream(client(), block, found.device, stream));
 }
 
 VRAMPOOL_API void vrampool_pluggable_refuse_pool(int /*device*/,

@@ -30,10 +30,11 @@ class BlockTable {
 
   Range* find(Address address) { return link_to(address); }
 
-  // Removes and returns the block at `address`, or null.
-  Range* take(Address address) {
+  // Removes and returns the block at `address`. Null if there is none, or `accept` turns it down.
+  template <class Accept>
+  Range* take(Address address, Accept accept) {
     Range*& link = link_to(address);
-    if (link == nullptr) [[unlikely]] {
+    if (link == nullptr || !accept(*link)) [[unlikely]] {
       return nullptr;
     }
     --count_;

@@ -19,7 +19,11 @@ namespace vrampool {
 struct LiveBlock {
   // As it was asked for.
   Bytes size;
-  GraphPoolId graph_pool;
+  bool marked;
+};
+
+struct AnyBlock {
+  bool operator()(LiveBlock /*block*/) const { return true; }
 };
 
 // A stream, with the ordinal of the device it belongs to.
@@ -58,25 +62,31 @@ class Heap {
   // ---- Blocks
 
   // 0 if the heap must grow first. `size` is 1 to max_size.
-  Address allocate(Bytes size, LaneKey key) {
+  Address allocate(Bytes size, LaneKey key, bool marked = false) {
     Arena& arena = lanes_.use(key).arena_for(size);
     blocks_.make_room();
     Range* range = tiling_.take(arena, size.round_up(block_alignment).count());
     if (range == nullptr) [[unlikely]] {
       return 0;
     }
+    range->marked = marked;
     return make_live(range, size);
   }
+
+  void mark(Address block) { blocks_.find(block)->marked = true; }
 
   std::optional<LiveBlock> find(Address address) {
     const Range* range = blocks_.find(address);
     if (range == nullptr) return std::nullopt;
-    return LiveBlock{Bytes{range->used_or_idle}, range->segment->arena->lane->key.graph_pool};
+    return describe(*range);
   }
 
-  // After Freed::pending, collect the block with take_pending().
-  Freed free(Address address) {
-    Range* range = blocks_.take(address);
+  // After Freed::pending, collect the block with take_pending(). One that `accept` turns down
+  // stays as it is, and counts as unknown.
+  template <class Accept = AnyBlock>
+  Freed free(Address address, Accept accept = {}) {
+    Range* range =
+        blocks_.take(address, [&](const Range& block) { return accept(describe(block)); });
     if (range == nullptr) [[unlikely]] {
       return Freed::unknown;
     }
@@ -142,6 +152,10 @@ class Heap {
 
  private:
   using State = Range::State;
+
+  static LiveBlock describe(const Range& block) {
+    return {Bytes{block.used_or_idle}, block.marked};
+  }
 
   // `range` is large enough, and is in no FreeRanges.
   Address make_live(Range* range, Bytes size) {

@@ -36,6 +36,8 @@ struct Range {
   State state;
   // Of a live range: a stream other than its own uses it.
   bool shared;
+  // Of a live range: it is an adapter's.
+  bool marked;
 };
 
 // Recycles Ranges, so that splitting one calls no allocator.

@@ -2,6 +2,7 @@
 #include "libclient/named/dlpack.hpp"
 
 #include <dlfcn.h>
+#include <vrampool/internal.h>
 
 #include <algorithm>
 #include <array>
@@ -59,10 +60,27 @@ void destroy(Form* form) {
   delete whole;
 }
 
-// A function of Python's stable ABI. Only Python's own calls come here, so the process has it.
 template <class Signature>
-Signature* python(const char* name) {
+Signature* look_up(const char* name) {
   return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));
+}
+
+// Of Python's stable ABI. Only Python's own calls come here, so the process has it.
+struct Python {
+  using Destructor = void(void*);
+  void* (*new_capsule)(void*, const char*, Destructor*) =
+      look_up<void*(void*, const char*, Destructor*)>("PyCapsule_New");
+  int (*is_valid)(void*, const char*) = look_up<int(void*, const char*)>("PyCapsule_IsValid");
+  void* (*pointer_of)(void*,
+                      const char*) = look_up<void*(void*, const char*)>("PyCapsule_GetPointer");
+  void* (*release_gil)() = look_up<void*()>("PyEval_SaveThread");
+  void (*take_gil)(void*) = look_up<void(void*)>("PyEval_RestoreThread");
+};
+
+// Once, since dlsym waits for any dlopen, and the GIL is held here.
+const Python& python() {
+  static const Python functions;
+  return functions;
 }
 
 // A consumer renames the capsule that it takes, and the tensor is then its to delete.
@@ -76,18 +94,17 @@ constexpr const char* unused_capsule<Versioned> = "dltensor_versioned";
 template <class Form>
 void destroy_capsule(void* capsule) {
   const char* name = unused_capsule<Form>;
-  if (python<int(void*, const char*)>("PyCapsule_IsValid")(capsule, name) == 0) return;
-  void* tensor = python<void*(void*, const char*)>("PyCapsule_GetPointer")(capsule, name);
+  if (python().is_valid(capsule, name) == 0) return;
+  void* tensor = python().pointer_of(capsule, name);
   // A close waits for the GPU, whose queued work may need the GIL.
-  void* thread = python<void*()>("PyEval_SaveThread")();
+  void* thread = python().release_gil();
   destroy(static_cast<Form*>(tensor));
-  python<void(void*)>("PyEval_RestoreThread")(thread);
+  python().take_gil(thread);
 }
 
 template <class Form>
 void* to_capsule(void* tensor) {
-  void* capsule = python<void*(void*, const char*, void (*)(void*))>("PyCapsule_New")(
-      tensor, unused_capsule<Form>, destroy_capsule<Form>);
+  void* capsule = python().new_capsule(tensor, unused_capsule<Form>, destroy_capsule<Form>);
   if (capsule == nullptr) destroy(static_cast<Form*>(tensor));
   return capsule;
 }
@@ -118,9 +135,7 @@ Result<void*> to_dlpack(vrampool_segment* segment, const vrampool_segment_info& 
   return versioned ? static_cast<void*>(&whole->versioned) : &whole->managed;
 }
 
-// For the Python package alone, which calls it with the GIL held. It gives a PyCapsule that owns a
-// tensor of to_dlpack(). A destructor written in Python would swallow a pending exception.
-extern "C" VRAMPOOL_API void* vrampool_python_capsule(void* tensor, int versioned) {
+extern "C" void* vrampool_internal_capsule(void* tensor, int versioned) {
   return versioned != 0 ? to_capsule<Versioned>(tensor) : to_capsule<Managed>(tensor);
 }
 

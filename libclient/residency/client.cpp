@@ -107,6 +107,15 @@ bool PoolClient::free_on_any(Address block) {
   return false;
 }
 
+std::optional<std::pair<int, LiveBlock>> PoolClient::find(Address block) {
+  const int likely = likely_device(block).load(std::memory_order_relaxed);
+  for (int step = 0; step < device_count(); ++step) {
+    const int device = (likely + step) % device_count();
+    if (const auto found = heaps_[device]->find(block)) return std::pair{device, *found};
+  }
+  return std::nullopt;
+}
+
 Error PoolClient::unknown_block(Address block) const {
   return error(
       Status::invalid_argument,

@@ -22,13 +22,13 @@ class PoolClient {
   Result<DeviceHeap*> heap_of(int device);
 
   // The fast path. 0 means: try allocate().
-  Address try_allocate(int device, Bytes size, void* stream) {
+  Address try_allocate(int device, Bytes size, void* stream, bool marked = false) {
     if (static_cast<size_t>(device) >= heaps_.size() || size.count() - 1 >= max_size.count() ||
         capturing_.load(std::memory_order_relaxed) || recorder_) [[unlikely]] {
       return 0;
     }
     meet(device, stream);
-    return heaps_[device]->try_allocate(size, {stream_of(stream)});
+    return heaps_[device]->try_allocate(size, {stream_of(stream)}, marked);
   }
   Result<Address> allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool);
   // Called with the device when the pool refuses a block. It says whether it has freed any.
@@ -42,6 +42,18 @@ class PoolClient {
     }
     return likely_heap(block).free(block) || free_on_any(block);
   }
+  // Frees a marked block if the first heap that is asked has it. `before` gets its device and size,
+  // under that heap's lock.
+  template <class Before>
+  bool try_free_marked(Address address, Before before) {
+    const int device = likely_device(address).load(std::memory_order_relaxed);
+    return !recorder_ && heaps_[device]->free(address, [&](LiveBlock block) {
+      if (block.marked) before(device, block.size);
+      return block.marked;
+    });
+  }
+  // With its device.
+  std::optional<std::pair<int, LiveBlock>> find(Address block);
   Error unknown_block(Address block) const;
 
   Result<> record_stream(Address block, int device, void* stream);

@@ -17,19 +17,20 @@ class alignas(64) DeviceHeap {
   DeviceHeap(Connection& connection, int device);
 
   // 0 if allocate_slowly() is needed. `size` is 1 to max_size.
-  Address try_allocate(Bytes size, LaneKey key) {
+  Address try_allocate(Bytes size, LaneKey key, bool marked = false) {
     const Lock lock{mutex_};
-    const Address block = heap_.allocate(size, key);
+    const Address block = heap_.allocate(size, key, marked);
     publish(heap_, slot_);
     return block;
   }
   // `make_room` is called with no lock held when the pool refuses, and says whether to try again.
   Result<Address> allocate_slowly(Bytes size, LaneKey key, const std::function<bool()>& make_room);
 
-  // False if the block is not this heap's.
-  bool free(Address block) {
+  // False if the block is not this heap's, or `accept`, which runs under the lock, turns it down.
+  template <class Accept = AnyBlock>
+  bool free(Address block, Accept accept = {}) {
     Lock lock{mutex_};
-    const Heap::Freed freed = heap_.free(block);
+    const Heap::Freed freed = heap_.free(block, accept);
     if (freed == Heap::Freed::unknown) return false;
     publish(heap_, slot_);
     if (freed == Heap::Freed::pending) [[unlikely]] {
@@ -45,7 +46,7 @@ class alignas(64) DeviceHeap {
   }
   bool record_use(Address block, StreamUse use);
   // The stream has no work left. Returns once no thread could still record an event on it.
-  void forget(StreamUse use);
+  void forget(StreamUse use) EXCLUDES(handover_mutex_);
   // None of its graphs will be launched again.
   void release_graph_pool(GraphPoolId graph_pool);
 
@@ -100,13 +101,14 @@ class alignas(64) DeviceHeap {
 
   // ---- Blocks that other streams use
 
-  void fence_pending() EXCLUDES(mutex_);
-  void collect_pending(Caller caller);
+  void fence_pending() EXCLUDES(handover_mutex_, mutex_);
+  void collect_pending(Caller caller) EXCLUDES(handover_mutex_);
   Result<> await_pending(TimePoint deadline);
 
   // ---- Shrinking
 
-  std::vector<Leaving> set_aside(const Take& take) REQUIRES(shrink_mutex_);
+  std::vector<Leaving> set_aside(const Take& take) REQUIRES(shrink_mutex_)
+      EXCLUDES(handover_mutex_);
   Result<Bytes> retire(std::vector<Leaving> lanes, Duration patience, Caller caller)
       REQUIRES(shrink_mutex_);
   Result<Fences::Progress> progress_of(Leaving& lane, Caller caller);

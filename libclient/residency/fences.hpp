@@ -44,11 +44,11 @@ class Fences {
 
   // Around a capture that we are told of. They nest. begin_capture() returns once no event call or
   // unmap is under way, and there is none until end_capture().
-  void begin_capture();
-  void end_capture();
+  void begin_capture() EXCLUDES(capture_gate_, mutex_);
+  void end_capture() EXCLUDES(context_mutex_, capture_gate_, mutex_);
   bool capturing() const { return open_captures_ != 0; }
   // Runs `body` and returns true, unless a capture is open. None opens meanwhile.
-  bool unless_capturing(const std::function<void()>& body);
+  bool unless_capturing(const std::function<void()>& body) EXCLUDES(capture_gate_);
 
   // ---- Streams
 
@@ -79,8 +79,8 @@ class Fences {
   Result<Mark> mark(StreamUse use);
   // Behind the work on every stream, for the program's threads alone. Drivers before 555 wait for
   // that work here. A capture that is in the way leaves the mark due.
-  Result<Mark> mark_context();
-  Result<> mark_context_if_due();
+  Result<Mark> mark_context() EXCLUDES(context_mutex_, capture_gate_, mutex_);
+  Result<> mark_context_if_due() EXCLUDES(context_mutex_, capture_gate_, mutex_);
   // The latest of those, or null while one is due.
   Mark context_mark();
   bool is_placed(const Mark& mark);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <c10/core/Device.h>
-#include <vrampool/vrampool.h>
+#include <vrampool/internal.h>
 
 #include <optional>
+
+#include "errors.hpp"
 
 namespace vrampool::adapter {
 
@@ -15,11 +17,12 @@ struct Block {
   bool in_private_pool = false;
 };
 
+// Only a block of PyTorch's: not another library's, and not a private pool's segment.
 inline std::optional<Block> find_in_heap(vrampool_client* client, void* address) {
-  int device = 0;
-  size_t bytes = 0;
-  if (vrampool_find_block(client, address, &device, &bytes) != VRAMPOOL_OK) return std::nullopt;
-  return Block{address, bytes, static_cast<c10::DeviceIndex>(device)};
+  vrampool_internal_block found{};
+  if (client != nullptr) require(vrampool_internal_find(client, address, &found));
+  if (found.marked == 0) return std::nullopt;
+  return Block{address, found.bytes, static_cast<c10::DeviceIndex>(found.device)};
 }
 
 }  // namespace vrampool::adapter

@@ -41,14 +41,16 @@ class BlockAllocator : public Forwarder {
 
   void raw_delete(void* address) final {
     if (address == nullptr) return;
-    // A Backing's segments are in graph pools, so this never frees one for its first block.
-    int device = 0;
-    size_t bytes = 0;
-    if (watched() || private_pools_.overlap_heap() ||
-        vrampool_free_from(client_, 0, address, &device, &bytes) != VRAMPOOL_OK) [[unlikely]] {
+    const auto count = [](void* self, int device, size_t bytes) {
+      static_cast<BlockAllocator*>(self)->counter_of(device).remove(bytes);
+    };
+    const vrampool_status status = watched()
+                                       ? VRAMPOOL_ERROR_NOT_FOUND
+                                       : vrampool_internal_try_free(client_, address, count, this);
+    if (status == VRAMPOOL_ERROR_NOT_FOUND) [[unlikely]] {
       return delete_slowly(address);
     }
-    counter_of(device).remove(bytes);
+    require(status);
   }
 
   c10::DeleterFnPtr raw_deleter() const final { return &delete_block; }
@@ -57,7 +59,7 @@ class BlockAllocator : public Forwarder {
   void recordStream(const c10::DataPtr& pointer, c10::cuda::CUDAStream stream) final {
     // Memory from elsewhere, such as another process, is its owner's to keep safe.
     if (pointer.get() == nullptr || pointer.get_deleter() != &delete_block) return;
-    if (!private_blocks_.find(pointer.get())) {
+    if (inherited_ || !private_blocks_.find(pointer.get())) {
       return require(
           vrampool_record_stream(client_, pointer.get(), stream.device_index(), introduce(stream)));
     }
@@ -107,8 +109,9 @@ class BlockAllocator : public Forwarder {
   BlockCounter& counter_of(int device) { return devices_[device].statistics.blocks; }
 
   Block live_block(void* address) {
-    auto block = private_blocks_.find(address);
-    if (!block) block = find_in_heap(client_, address);
+    // The heap first: it throws in a forked child, where the other's lock may be held.
+    auto block = find_in_heap(client_, address);
+    if (!block) block = private_blocks_.find(address);
     TORCH_CHECK(block, "invalid device pointer: ", address);
     return *block;
   }
@@ -177,7 +180,8 @@ class BlockAllocator : public Forwarder {
       return take_slowly(device, bytes, stream);
     }
     void* address = nullptr;
-    const vrampool_status status = vrampool_malloc(client_, device, bytes, stream, &address);
+    const vrampool_status status =
+        vrampool_internal_malloc(client_, device, bytes, stream, &address);
     if (status != VRAMPOOL_OK) [[unlikely]] {
       refuse(Exception{status}, device, bytes, stream);
     }
@@ -212,7 +216,7 @@ class BlockAllocator : public Forwarder {
     const size_t live = allowed == SIZE_MAX ? 0 : stats_of(client_, device).live_bytes;
     if (live <= allowed && bytes <= allowed - live) {
       void* address = nullptr;
-      check(vrampool_malloc(client_, device, bytes, stream, &address));
+      check(vrampool_internal_malloc(client_, device, bytes, stream, &address));
       if (!within()) vrampool_trim(client_, device);
       if (within()) return address;
       vrampool_free(client_, address);
@@ -261,8 +265,8 @@ class BlockAllocator : public Forwarder {
     if (inherited_) return;
     if (remove_private_block(address)) return native_.raw_delete(address);
     const Block block = live_block(address);
-    counter_of(block.device).remove(block.bytes);
     // Before the free, after which another thread could be given the same address.
+    counter_of(block.device).remove(block.bytes);
     report_free(block);
     require(vrampool_free(client_, address));
   }

@@ -21,7 +21,7 @@ struct Tally {
   StatArray requested;
 };
 
-// One device's. Thread-safe.
+// One device's. Thread-safe. Its lock is taken under the heap's, and no other under it.
 class alignas(64) BlockCounter {
  public:
   void add(size_t bytes) { count<&Stat::increase>(bytes); }

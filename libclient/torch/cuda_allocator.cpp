@@ -230,7 +230,7 @@ class PoolAllocator final : public BlockAllocator {
     for (caching::BlockInfo& block : segment.blocks) {
       auto* begin = reinterpret_cast<void*>(std::exchange(address, address + block.size));
       if (!block.active) continue;
-      // A pending block is not found.
+      // A pending block is not found, nor one that other code took from the process's client.
       const auto live = find_in_heap(client_, begin);
       block.requested_size = live ? live->bytes : block.size;
       block.context_when_allocated = history_.context_of(begin);

@@ -9,8 +9,7 @@
 
 namespace vrampool::adapter {
 
-// Thread-safe. The first block of a segment has that segment's address, so ask here before the
-// heap.
+// Thread-safe.
 class PrivateBlocks {
  public:
   void add(const Block& block) {

@@ -9,7 +9,6 @@
 #include <map>
 #include <vrampool/vrampool.hpp>
 
-#include "block.hpp"
 #include "forwarder.hpp"
 #include "locks.hpp"
 
@@ -62,17 +61,10 @@ class PrivatePools {
 
   bool any_open() const { return open_count_.load(std::memory_order_relaxed) != 0; }
   bool capturing() const { return captures_ != 0; }
-  // Whether a program's own allocator has ever given a private pool a block of the heap for a
-  // segment. An address alone then does not say which of the two blocks is meant.
-  bool overlap_heap() const { return overlap_heap_.load(std::memory_order_relaxed); }
 
   // A block from the private pool that is open to this thread and stream, or null if none is.
   void* allocate(DeviceIndex device, size_t bytes, cudaStream_t stream) {
-    const Source source = source_for(device, stream);
-    if (source == Source::none) return nullptr;
-    void* block = native_.raw_alloc_with_stream(bytes, stream);
-    if (source == Source::program && find_in_heap(client_, block)) overlap_heap_ = true;
-    return block;
+    return is_routed(device, stream) ? native_.raw_alloc_with_stream(bytes, stream) : nullptr;
   }
 
   // `source` is the program's own allocator for the private pool, or null.
@@ -110,9 +102,7 @@ class PrivatePools {
       throw;
     }
     native_.releasePool(device, id);
-    const Source source =
-        known_[{device, id}].backing.expired() ? Source::program : Source::backing;
-    open_.push_back({device, id, std::move(filter), for_capture, source});
+    open_.push_back({device, id, std::move(filter), for_capture});
     open_count_ = open_.size();
     if (for_capture) begin_capture();
   }
@@ -152,24 +142,18 @@ class PrivatePools {
     std::weak_ptr<caching::CUDAAllocator> backing;
   };
 
-  // Where the segments come from.
-  enum class Source : uint8_t { none, backing, program };
-
   struct Route {
     DeviceIndex device;
     MempoolId_t id;
     Filter filter;
     bool for_capture;
-    Source source;
   };
 
-  Source source_for(DeviceIndex device, cudaStream_t stream) {
+  bool is_routed(DeviceIndex device, cudaStream_t stream) {
     const Lock lock{mutex_};
-    Source source = Source::none;
-    for (const Route& route : open_) {
-      if (route.device == device && route.filter(stream)) source = std::max(source, route.source);
-    }
-    return source;
+    return std::any_of(open_.begin(), open_.end(), [&](const Route& route) {
+      return route.device == device && route.filter(stream);
+    });
   }
 
   // True if its segments can go now.
@@ -183,7 +167,6 @@ class PrivatePools {
   vrampool_client* client_ = nullptr;
   std::atomic<size_t> open_count_ = 0;
   std::atomic<int> captures_ = 0;
-  std::atomic<bool> overlap_heap_ = false;
   // Held over the library's calls that begin and end a capture, which can wait for the GPU.
   RecursiveMutex mutex_;
   std::map<std::pair<DeviceIndex, MempoolId_t>, PrivatePool> known_ GUARDED_BY(mutex_);

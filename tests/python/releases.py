@@ -20,6 +20,7 @@ from pools import BIN, ROOT, Pool, execute, plain_environment, wait_until
 RELEASES = ROOT / "tests/releases"
 SCHEMA = ROOT / "ipc/wire.fbs"
 INCLUDE = ROOT / "libclient/include"
+INTERNAL = INCLUDE / "vrampool/internal.h"
 MIB = 1 << 20
 
 # ---- FlatBuffers, through flatc
@@ -129,7 +130,7 @@ def exported_symbols():
 
 def c_names():
     """Prototypes, constants and the offsets of fields."""
-    headers = sorted(INCLUDE.glob("vrampool/*.h"))
+    headers = sorted(set(INCLUDE.glob("vrampool/*.h")) - {INTERNAL})
     code = re.sub(r"/\*.*?\*/", "", "".join(map(Path.read_text, headers)), flags=re.S)
     values = re.findall(r"\b(VRAMPOOL_\w+) = ", code)
     for struct, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", code, re.S):

@@ -172,19 +172,6 @@ VRAMPOOL_API vrampool_status vrampool_capture_begin(vrampool_client* client, int
 VRAMPOOL_API vrampool_status vrampool_capture_end(vrampool_client* client, int device,
                                                   void* stream);
 
-/* ---- For an allocator on top of this one, which then needs no table of its own
- *
- * Both give a block's device, and the bytes that were asked for. Where there is no such block they
- * return VRAMPOOL_ERROR_NOT_FOUND, which is an answer and leaves no message. */
-
-/* The live block that begins at `block`. */
-VRAMPOOL_API vrampool_status vrampool_find_block(vrampool_client* client, const void* block,
-                                                 int* device, size_t* bytes);
-/* Finds and frees in one look-up, but only a block of `graph_pool` or, if that is 0, of none. */
-VRAMPOOL_API vrampool_status vrampool_free_from(vrampool_client* client,
-                                                vrampool_graph_pool graph_pool, void* block,
-                                                int* device, size_t* bytes);
-
 /* ---- Figures. Set `size` to the struct's sizeof first: later releases may add fields. */
 
 /* This client's heap on one device: held = live + rounding + trapped + idle. */

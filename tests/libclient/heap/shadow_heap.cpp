@@ -116,8 +116,11 @@ void ShadowHeap::cancel_growth() { heap_.cancel_growth(*std::exchange(growth_, s
 void ShadowHeap::free(Address block) {
   Block& shadow = blocks_.at(block);
   const auto found = heap_.find(block);
-  promise(found && found->size == shadow.asked && found->graph_pool == shadow.key.graph_pool,
-          "a live block is known by its address");
+  promise(found && found->size == shadow.asked, "a live block is known by its address");
+  promise(found && !found->marked, "a block does not inherit the mark of an earlier one");
+  heap_.mark(block);
+  const auto refused = heap_.free(block, [](LiveBlock live) { return !live.marked; });
+  promise(refused == Heap::Freed::unknown, "a block that is turned down stays live");
   const Heap::Freed freed = heap_.free(block);
   promise(freed != Heap::Freed::unknown, "a live block is still where it was put");
   promise(heap_.free(block) == Heap::Freed::unknown, "a second free is refused");

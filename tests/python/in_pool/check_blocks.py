@@ -1,63 +1,40 @@
 """The heap's table of live blocks, which is the adapter's too."""
 
 import os
-from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+import threading
 
+import pytest
 import torch
 from helpers import mebibytes
 from pools import MIB
 
 import vrampool
-from vrampool import Status
-from vrampool._library import library
 
 
-def call(name, *arguments):
-    return getattr(library(), f"vrampool_{name}")(c_void_p(vrampool.client().handle), *arguments)
-
-
-def ask(name, *arguments):
-    """The device and the bytes of a block, or the status of a failure."""
-    device, size = c_int(), c_size_t()
-    return call(name, *arguments, byref(device), byref(size)) or (device.value, size.value)
-
-
-def find(block):
-    return ask("find_block", c_void_p(block))
-
-
-def free_from(graph_pool, block):
-    return ask("free_from", c_uint64(graph_pool), c_void_p(block))
-
-
-def test_a_block_is_found_on_its_device_until_it_is_freed():
+def test_pytorch_frees_no_block_of_another_library():
     pool = vrampool.client()
-    blocks = {pool.malloc(size, size % 2): (size % 2, size) for size in range(1000, 4000)}
-    for block, known in blocks.items():
-        assert find(block + 512) == Status.NOT_FOUND
-        assert find(block) == free_from(0, block) == known
-        assert find(block) == free_from(0, block) == Status.NOT_FOUND
-    assert pool.stats(0).live_blocks == pool.stats(1).live_blocks == 0
-    assert find(0) == free_from(0, 0) == Status.NOT_FOUND
+    for device in (0, 1):
+        stale = torch.cuda.caching_allocator_alloc(1000, device)
+        torch.cuda.caching_allocator_delete(stale)
+        foreign = pool.malloc(1000, device)
+        assert foreign == stale
+        with pytest.raises(RuntimeError, match="invalid device pointer"):
+            torch.cuda.caching_allocator_delete(foreign)
+        assert torch.cuda.memory_allocated(device) == 0
+        pool.free(foreign)
 
 
-def test_a_block_is_freed_only_from_its_own_graph_pool():
-    graph_pool, block = c_uint64(), c_void_p()
-    assert call("graph_pool_create", byref(graph_pool)) == Status.OK
-    assert call("graph_pool_malloc", graph_pool, 0, c_size_t(100), None, byref(block)) == Status.OK
-    plain = vrampool.client().malloc(200)
-    assert free_from(0, block.value) == free_from(graph_pool.value, plain) == Status.NOT_FOUND
-    assert free_from(graph_pool.value, block.value) == (0, 100)
-    assert free_from(0, plain) == (0, 200)
-    assert call("graph_pool_release", graph_pool) == Status.OK
+def test_a_block_that_passes_between_threads_never_counts_twice_in_the_peak():
+    def churn():
+        for _ in range(20_000):
+            torch.empty(8 * MIB, dtype=torch.uint8, device=0)
 
-
-def test_asking_with_nowhere_to_answer_frees_nothing():
-    block = c_void_p(vrampool.client().malloc(100))
-    for answers in ((None, byref(c_size_t())), (byref(c_int()), None)):
-        assert call("find_block", block, *answers) == Status.INVALID_ARGUMENT
-        assert call("free_from", c_uint64(0), block, *answers) == Status.INVALID_ARGUMENT
-    vrampool.client().free(block.value)
+    threads = [threading.Thread(target=churn) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert 0 < torch.cuda.max_memory_allocated() <= vrampool.client().stats().peak_live_bytes
 
 
 def test_pytorch_counts_each_devices_blocks_and_no_other_librarys():
@@ -74,9 +51,10 @@ def test_freeing_the_first_block_of_a_private_pool_leaves_the_segment_under_it()
     with torch.cuda.use_mem_pool(mem_pool):
         first, second = mebibytes(0.25), mebibytes(0.5)
     segment = first.data_ptr()
-    assert find(segment) == (0, 2 * MIB)
     del first
-    assert find(segment) == (0, 2 * MIB)
+    with pytest.raises(RuntimeError, match="invalid device pointer"):
+        torch.cuda.caching_allocator_delete(segment)
+    assert vrampool.client().stats().live_bytes == 2 * MIB
     assert torch.cuda.memory_allocated() == second.nbytes
     del second, mem_pool
 
@@ -87,9 +65,8 @@ def test_a_forked_child_drops_the_tensors_that_it_inherits():
         tensors = [mebibytes(1)]
     tensors.append(mebibytes(1))
     if (child := os.fork()) == 0:
-        block = tensors[1].data_ptr()
         tensors.clear()
-        os._exit(find(block))
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == Status.FORKED
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
     assert torch.cuda.memory_allocated() == 2 * MIB
     del tensors, mem_pool
