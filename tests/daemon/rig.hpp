@@ -33,7 +33,8 @@ class Rig : public testing::Test {
   Bytes held(DeviceId device = device_a) const { return ledger_.device(device).held; }
   void set_option(const FakeSession& session, const std::string& key, const std::string& value);
 
-  // Carries out the arbiter's answers. No worker's result is taken.
+  // Carries out the arbiter's answers to tickets, and drops its other actions: a test hands a
+  // Reclaim or a Yield to its part itself. No worker's result is taken.
   void decide();
   // The same, and takes the workers' results until the devices' have no more.
   void settle();
