@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/text.hpp"
 #include "libclient/api/c_boundary.hpp"
 
 using namespace vrampool;

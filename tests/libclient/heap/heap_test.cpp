@@ -95,6 +95,7 @@ TEST(HeapLock, LetsInOneThreadAtATime) {
 }
 
 TEST(BlockTable, FindsWhatWasInsertedAndNotTaken) {
+  const auto any = [](const Range&) { return true; };
   std::mt19937_64 random{2};
   std::vector<Range> blocks(3000);
   BlockTable table;
@@ -108,11 +109,11 @@ TEST(BlockTable, FindsWhatWasInsertedAndNotTaken) {
       table.make_room();
       table.insert(&block);
     } else {
-      ASSERT_EQ(table.take(address), &block);
+      ASSERT_EQ(table.take(address, any), &block);
       block.begin = 0;
     }
   }
-  EXPECT_EQ(table.take(0), nullptr);
+  EXPECT_EQ(table.take(0, any), nullptr);
 }
 
 // ---- Blocks
