@@ -135,7 +135,7 @@ Result<void*> to_dlpack(vrampool_segment* segment, const vrampool_segment_info& 
   return versioned ? static_cast<void*>(&whole->versioned) : &whole->managed;
 }
 
-extern "C" void* vrampool_internal_capsule(void* tensor, int versioned) {
+extern "C" VRAMPOOL_API void* vrampool_internal_capsule(void* tensor, int versioned) {
   return versioned != 0 ? to_capsule<Versioned>(tensor) : to_capsule<Managed>(tensor);
 }
 

@@ -159,7 +159,8 @@ TEST_F(Administration, KeepsTheOrderOfQueuedGuaranteesOverAReload) {
   TestClient holder{daemon, as(owner, {{"guarantee", "40m"}})};
   const auto first = daemon.start_cli({"run", "--job", "first", "--guarantee", "40m", "--", "cat"});
   ASSERT_TRUE(first->prints("Queued"));
-  TestClient second{daemon.environment() + Words{"VRAMPOOL_JOB=second", "VRAMPOOL_GUARANTEE=40m"}};
+  TestClient second{daemon.environment() +
+                    Words{"VRAMPOOL_JOB=second", "VRAMPOOL_GUARANTEE=40m", "VRAMPOOL_WAIT=1h"}};
   second.must(text("become {}", stranger));
   second.send("connect");
   ASSERT_EVENTUALLY(daemon.job("second").state.name == "admitting");

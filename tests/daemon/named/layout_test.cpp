@@ -36,7 +36,7 @@ TEST(Layout, AnyGrowthCoversTheSizeExactlyAndKeepsTheDevicesEven) {
       SCOPED_TRACE(text("round {}, step {}", round, step));
       ASSERT_TRUE(is_sound(segment));
       ASSERT_EQ(extent(segment), size.round_up(2_MiB));
-      ASSERT_EQ(bytes_on(segment.chunks, in_host_memory), extent(segment) - border);
+      ASSERT_EQ(bytes_on(segment.chunks, in_host_memory), extent(segment).beyond(border));
       std::vector<Bytes> shares(devices);
       for (int32_t index = 0; index < devices; ++index) {
         shares[index] = bytes_on(segment.chunks, index);
