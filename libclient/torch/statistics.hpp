@@ -1,7 +1,7 @@
 // torch.cuda.memory_stats() for one device.
 #pragma once
 
-#include "block_counter.hpp"
+#include "tally.hpp"
 #include "heap_view.hpp"
 
 namespace vrampool::adapter {

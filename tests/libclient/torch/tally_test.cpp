@@ -1,4 +1,4 @@
-#include "libclient/torch/block_counter.hpp"
+#include "libclient/torch/tally.hpp"
 
 #include <gtest/gtest.h>
 
