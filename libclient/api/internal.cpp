@@ -5,27 +5,26 @@
 
 using namespace vrampool;
 
-[[gnu::noinline]] static vrampool_status malloc_and_mark(vrampool_client* client, int device,
-                                                         size_t bytes, void* stream, void** out) {
-  const vrampool_status status = vrampool_malloc(client, device, bytes, stream, out);
-  if (status != VRAMPOOL_OK || *out == nullptr) return status;
-  (*client->heap_of(device))->with_heap([&](Heap& heap) {
-    heap.mark(reinterpret_cast<Address>(*out));
-  });
-  return VRAMPOOL_OK;
-}
-
 [[gnu::flatten]] vrampool_status vrampool_internal_malloc(vrampool_client* client, int device,
-                                                          size_t bytes, void* stream,
-                                                          void** out) try {
+                                                          size_t bytes, void* stream, void** out,
+                                                          vrampool_internal_note* note,
+                                                          void* context) try {
+  const auto mark = [=](Heap& heap, Address block) {
+    heap.mark(block);
+    note(context, device, bytes);
+  };
   if (client != nullptr && !client->inherited()) [[likely]] {
-    if (const Address block = client->try_allocate(device, Bytes{bytes}, stream, /*marked=*/true))
-        [[likely]] {
+    if (const Address block = client->try_allocate(device, Bytes{bytes}, stream, mark)) [[likely]] {
       *out = reinterpret_cast<void*>(block);
       return VRAMPOOL_OK;
     }
   }
-  return malloc_and_mark(client, device, bytes, stream, out);
+  const vrampool_status status = vrampool_malloc(client, device, bytes, stream, out);
+  if (status != VRAMPOOL_OK || *out == nullptr) return status;
+  (*client->heap_of(device))->with_heap([&](Heap& heap) {
+    mark(heap, reinterpret_cast<Address>(*out));
+  });
+  return VRAMPOOL_OK;
 } catch (const std::exception& failure) {
   return report(failure);
 }
@@ -43,12 +42,21 @@ vrampool_status vrampool_internal_find(vrampool_client* client, const void* bloc
 }
 
 [[gnu::flatten]] vrampool_status vrampool_internal_try_free(vrampool_client* client, void* block,
-                                                            void (*before)(void*, int, size_t),
+                                                            vrampool_internal_note* note,
                                                             void* context) try {
-  const auto tell = [&](int device, Bytes size) { before(context, device, size.count()); };
+  const auto tell = [&](int device, Bytes size) { note(context, device, size.count()); };
   const bool freed = client != nullptr && !client->inherited() &&
                      client->try_free_marked(reinterpret_cast<Address>(block), tell);
   return freed ? VRAMPOOL_OK : VRAMPOOL_ERROR_NOT_FOUND;
 } catch (const std::exception& failure) {
   return report(failure);
+}
+
+vrampool_status vrampool_internal_locked(vrampool_client* client, int device,
+                                         vrampool_internal_note* note, void* context) {
+  return guarded(client, [&]() -> Result<> {
+    TRY_VALUE(heap, client->heap_of(device));
+    heap->with_heap([&](const Heap&) { note(context, device, 0); });
+    return {};
+  });
 }

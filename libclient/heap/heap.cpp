@@ -68,7 +68,6 @@ Address Heap::finish_growth(const Growth& growth) {
   held_ += growth.bytes.count();
   peak_held_ = std::max(peak_held_, held_);
   chunks_mapped_ += growth.chunks.size();
-  range->marked = false;
   return make_live(range, growth.block_size);
 }
 

@@ -62,17 +62,17 @@ class Heap {
   // ---- Blocks
 
   // 0 if the heap must grow first. `size` is 1 to max_size.
-  Address allocate(Bytes size, LaneKey key, bool marked = false) {
+  Address allocate(Bytes size, LaneKey key) {
     Arena& arena = lanes_.use(key).arena_for(size);
     blocks_.make_room();
     Range* range = tiling_.take(arena, size.round_up(block_alignment).count());
     if (range == nullptr) [[unlikely]] {
       return 0;
     }
-    range->marked = marked;
     return make_live(range, size);
   }
 
+  // Quick for the newest block, which is the first of its chain.
   void mark(Address block) { blocks_.find(block)->marked = true; }
 
   std::optional<LiveBlock> find(Address address) {
@@ -162,7 +162,7 @@ class Heap {
     const uint64_t rounded = size.round_up(block_alignment).count();
     if (range->size > rounded) tiling_.list_as_free(tiling_.split(range, rounded));
     range->state = State::live;
-    range->shared = false;
+    range->shared = range->marked = false;
     range->used_or_idle = size.count();
     blocks_.insert(range);
     ++allocations_;

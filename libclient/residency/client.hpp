@@ -22,13 +22,14 @@ class PoolClient {
   Result<DeviceHeap*> heap_of(int device);
 
   // The fast path. 0 means: try allocate().
-  Address try_allocate(int device, Bytes size, void* stream, bool marked = false) {
+  template <class Then = NothingMore>
+  Address try_allocate(int device, Bytes size, void* stream, Then then = {}) {
     if (static_cast<size_t>(device) >= heaps_.size() || size.count() - 1 >= max_size.count() ||
         capturing_.load(std::memory_order_relaxed) || recorder_) [[unlikely]] {
       return 0;
     }
     meet(device, stream);
-    return heaps_[device]->try_allocate(size, {stream_of(stream)}, marked);
+    return heaps_[device]->try_allocate(size, {stream_of(stream)}, then);
   }
   Result<Address> allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool);
   // Called with the device when the pool refuses a block. It says whether it has freed any.

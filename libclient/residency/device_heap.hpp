@@ -8,6 +8,10 @@
 
 namespace vrampool {
 
+struct NothingMore {
+  void operator()(Heap& /*heap*/, Address /*block*/) const {}
+};
+
 // Thread-safe. Locks are taken in the order grow_mutex_, shrink_mutex_, handover_mutex_, and then
 // either mutex_ alone, or the Fences' and the ChunkSource's. Of the four here, the first two span
 // waits for the daemon and the GPU. A malloc takes those only when the heap must grow, and a free
@@ -16,10 +20,13 @@ class alignas(64) DeviceHeap {
  public:
   DeviceHeap(Connection& connection, int device);
 
-  // 0 if allocate_slowly() is needed. `size` is 1 to max_size.
-  Address try_allocate(Bytes size, LaneKey key, bool marked = false) {
+  // 0 if allocate_slowly() is needed. `size` is 1 to max_size. `then` gets the heap and the block,
+  // under the lock.
+  template <class Then = NothingMore>
+  Address try_allocate(Bytes size, LaneKey key, Then then = {}) {
     const Lock lock{mutex_};
-    const Address block = heap_.allocate(size, key, marked);
+    const Address block = heap_.allocate(size, key);
+    if (block != 0) then(heap_, block);
     publish(heap_, slot_);
     return block;
   }

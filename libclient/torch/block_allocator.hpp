@@ -41,12 +41,9 @@ class BlockAllocator : public Forwarder {
 
   void raw_delete(void* address) final {
     if (address == nullptr) return;
-    const auto count = [](void* self, int device, size_t bytes) {
-      static_cast<BlockAllocator*>(self)->counter_of(device).remove(bytes);
-    };
-    const vrampool_status status = watched()
-                                       ? VRAMPOOL_ERROR_NOT_FOUND
-                                       : vrampool_internal_try_free(client_, address, count, this);
+    const vrampool_status status =
+        watched() ? VRAMPOOL_ERROR_NOT_FOUND
+                  : vrampool_internal_try_free(client_, address, note<&Tally::remove>, this);
     if (status == VRAMPOOL_ERROR_NOT_FOUND) [[unlikely]] {
       return delete_slowly(address);
     }
@@ -106,7 +103,18 @@ class BlockAllocator : public Forwarder {
     return only_device_ ? DeviceIndex{0} : c10::cuda::current_device();
   }
 
-  BlockCounter& counter_of(int device) { return devices_[device].statistics.blocks; }
+  // A warm call counts its block with the lock that the heap has taken anyway.
+  template <auto change>
+  static void note(void* self, int device, size_t bytes) {
+    auto& statistics = static_cast<BlockAllocator*>(self)->devices_[device].statistics;
+    (statistics.tally_under_lock().*change)(bytes);
+  }
+
+  template <auto change>
+  void count(const Block& block) {
+    devices_[block.device].statistics.with_tally(
+        client_, block.device, [&](Tally& tally) { (tally.*change)(block.bytes); });
+  }
 
   Block live_block(void* address) {
     // The heap first: it throws in a forked child, where the other's lock may be held.
@@ -117,14 +125,15 @@ class BlockAllocator : public Forwarder {
   }
 
   void add_private_block(void* address, size_t bytes, DeviceIndex device) {
-    private_blocks_.add({address, bytes, device, /*in_private_pool=*/true});
-    counter_of(device).add(bytes);
+    const Block block{address, bytes, device, /*in_private_pool=*/true};
+    private_blocks_.add(block);
+    count<&Tally::add>(block);
   }
 
   // False if it is not one.
   bool remove_private_block(void* address) {
     const auto block = private_blocks_.remove(address);
-    if (block) counter_of(block->device).remove(block->bytes);
+    if (block) count<&Tally::remove>(*block);
     return block.has_value();
   }
 
@@ -181,11 +190,10 @@ class BlockAllocator : public Forwarder {
     }
     void* address = nullptr;
     const vrampool_status status =
-        vrampool_internal_malloc(client_, device, bytes, stream, &address);
+        vrampool_internal_malloc(client_, device, bytes, stream, &address, note<&Tally::add>, this);
     if (status != VRAMPOOL_OK) [[unlikely]] {
       refuse(Exception{status}, device, bytes, stream);
     }
-    counter_of(device).add(bytes);
     return address;
   }
 
@@ -196,7 +204,7 @@ class BlockAllocator : public Forwarder {
     }
     const History::Context context = history_.gather(History::When::STATE);
     const Block block{take_within_fraction(device, bytes, stream), bytes, device};
-    counter_of(device).add(bytes);
+    count<&Tally::add>(block);
     if (history_.enabled()) history_.allocated(block, stream, context);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)
@@ -216,7 +224,9 @@ class BlockAllocator : public Forwarder {
     const size_t live = allowed == SIZE_MAX ? 0 : stats_of(client_, device).live_bytes;
     if (live <= allowed && bytes <= allowed - live) {
       void* address = nullptr;
-      check(vrampool_internal_malloc(client_, device, bytes, stream, &address));
+      // It counts only once it is known to stay.
+      const auto uncounted = [](void*, int, size_t) {};
+      check(vrampool_internal_malloc(client_, device, bytes, stream, &address, uncounted, nullptr));
       if (!within()) vrampool_trim(client_, device);
       if (within()) return address;
       vrampool_free(client_, address);
@@ -266,7 +276,7 @@ class BlockAllocator : public Forwarder {
     if (remove_private_block(address)) return native_.raw_delete(address);
     const Block block = live_block(address);
     // Before the free, after which another thread could be given the same address.
-    counter_of(block.device).remove(block.bytes);
+    count<&Tally::remove>(block);
     report_free(block);
     require(vrampool_free(client_, address));
   }
@@ -285,8 +295,8 @@ class BlockAllocator : public Forwarder {
     const DeviceIndex device = block.device;
     c10::reportMemoryUsageToProfiler(
         block.address, sign * static_cast<int64_t>(rounded(block.bytes)),
-        counter_of(device).tally().rounded[all_sizes].current, stats_of(client_, device).held_bytes,
-        c10::Device{c10::kCUDA, device});
+        devices_[device].statistics.tally(client_, device).rounded[all_sizes].current,
+        stats_of(client_, device).held_bytes, c10::Device{c10::kCUDA, device});
   }
 
   bool inherited_ = false;

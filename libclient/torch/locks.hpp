@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <thread>
 
 #ifdef __clang__
 #define THREAD_SAFETY(...) __attribute__((__VA_ARGS__))
@@ -33,27 +32,6 @@ class CAPABILITY("mutex") Checked {
 
 using Mutex = Checked<std::mutex>;
 using RecursiveMutex = Checked<std::recursive_mutex>;
-
-// For a few nanoseconds' work. A mutex costs a second atomic operation, to unlock.
-class CAPABILITY("mutex") SpinLock {
- public:
-  void lock() ACQUIRES() {
-    while (taken_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      wait();
-    }
-  }
-  void unlock() RELEASES() { taken_.store(false, std::memory_order_release); }
-
- private:
-  [[gnu::noinline]] void wait() const {
-    // A sleep, since a yield never lets a holder of lower real-time priority run.
-    for (int spins = 0; taken_.load(std::memory_order_relaxed); ++spins) {
-      if (spins > 1000) std::this_thread::sleep_for(std::chrono::microseconds{20});
-    }
-  }
-
-  std::atomic<bool> taken_ = false;
-};
 
 template <class Lockable>
 class SCOPED_CAPABILITY Lock {

@@ -1,18 +1,39 @@
 // torch.cuda.memory_stats() for one device.
 #pragma once
 
-#include "tally.hpp"
+#include <vrampool/internal.h>
+
+#include "errors.hpp"
 #include "heap_view.hpp"
+#include "locks.hpp"
+#include "tally.hpp"
 
 namespace vrampool::adapter {
 
 // Thread-safe. Blocks are counted as they come and go. The heap also changes on a thread of
 // the library's, so the figures of its layout are sampled here, whenever they are read.
-class Statistics {
+class alignas(64) Statistics {
  public:
-  BlockCounter blocks;
   std::atomic<int64_t> retries = 0;
   std::atomic<int64_t> failures = 0;
+
+  // Only for a vrampool_internal_note, which has the heap's lock.
+  Tally& tally_under_lock() { return tally_; }
+
+  template <class Body>
+  void with_tally(vrampool_client* client, DeviceIndex device, Body body) {
+    auto bound = [&] { body(tally_); };
+    const auto call = [](void* context, int, size_t) {
+      (*static_cast<decltype(bound)*>(context))();
+    };
+    require(vrampool_internal_locked(client, device, call, &bound));
+  }
+
+  Tally tally(vrampool_client* client, DeviceIndex device) {
+    Tally copy;
+    with_tally(client, device, [&](const Tally& tally) { copy = tally; });
+    return copy;
+  }
 
   // `native` are the figures of PyTorch's allocator, which has only the private pools.
   caching::DeviceStats read(vrampool_client* client, DeviceIndex device,
@@ -20,8 +41,7 @@ class Statistics {
     const Lock lock{mutex_};
     const HeapView view{client, device};
     const vrampool_stats heap = stats_of(client, device);
-    // After those two, which throw in a forked child: its copy of the counter may be locked.
-    const Tally tally = blocks.tally();
+    const Tally tally = this->tally(client, device);
 
     Levels segments, reserved, pending, pending_bytes, gaps, gap_bytes;
     for (const caching::SegmentInfo& segment : view.segments) {
@@ -71,14 +91,14 @@ class Statistics {
     const Lock lock{mutex_};
     check(vrampool_reset_peaks(client, device));
     peak_held_ = 0;
-    for_each_stat([](auto& stat) { stat.reset_peak(); });
+    for_each_stat(client, device, [](auto& stat) { stat.reset_peak(); });
   }
 
   void reset_accumulated(vrampool_client* client, DeviceIndex device) {
     const Lock lock{mutex_};
     at_reset_ = stats_of(client, device);
     retries = failures = 0;
-    for_each_stat([](auto& stat) { stat.reset_accumulated(); });
+    for_each_stat(client, device, [](auto& stat) { stat.reset_accumulated(); });
   }
 
  private:
@@ -115,13 +135,15 @@ class Statistics {
   };
 
   template <class Change>
-  void for_each_stat(Change change) REQUIRES(mutex_) {
-    blocks.for_each_stat(change);
+  void for_each_stat(vrampool_client* client, DeviceIndex device, Change change) REQUIRES(mutex_) {
+    with_tally(client, device, [&](Tally& tally) { tally.for_each_stat(change); });
     for (StatArray* stats : {&segments_, &reserved_, &gaps_, &gap_bytes_}) {
       for (auto& stat : *stats) change(stat);
     }
   }
 
+  // Guarded by the lock of the device's heap, which is taken after mutex_.
+  Tally tally_;
   Mutex mutex_;
   StatArray segments_ GUARDED_BY(mutex_);
   StatArray reserved_ GUARDED_BY(mutex_);

@@ -24,7 +24,9 @@ def test_pytorch_frees_no_block_of_another_library():
         pool.free(foreign)
 
 
-def test_a_block_that_passes_between_threads_never_counts_twice_in_the_peak():
+def test_no_count_is_lost_between_threads_and_no_block_counts_twice_in_the_peak():
+    torch.cuda.reset_accumulated_memory_stats()
+
     def churn():
         for _ in range(20_000):
             torch.empty(8 * MIB, dtype=torch.uint8, device=0)
@@ -34,6 +36,8 @@ def test_a_block_that_passes_between_threads_never_counts_twice_in_the_peak():
         thread.start()
     for thread in threads:
         thread.join()
+    stats = torch.cuda.memory_stats()
+    assert stats["allocation.all.allocated"] == stats["allocation.all.freed"] == 80_000
     assert 0 < torch.cuda.max_memory_allocated() <= vrampool.client().stats().peak_live_bytes
 
 
