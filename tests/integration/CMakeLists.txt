@@ -2,7 +2,8 @@
 # simulated GPUs, or with VRAMPOOL_TEST_DRIVER=real on the machine's own.
 vrampool_test(integration_tests
   SOURCES
-    adapter_calls_test.cpp administration_test.cpp
+    adapter_calls_test.cpp
+    administration_test.cpp
     daemon_test.cpp
     field_faults_test.cpp
     headroom_test.cpp
