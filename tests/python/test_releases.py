@@ -31,7 +31,7 @@ def lines_of(path):
 
 def test_the_library_exports_the_functions_of_its_headers_and_nothing_else():
     declared = re.findall(r"(vrampool_\w+) \(", "\n".join(releases.c_names()))
-    internal = re.findall(r"(vrampool_internal_\w+)\(", releases.INTERNAL.read_text())
+    internal = re.findall(r"VRAMPOOL_API \S+ (\w+)\(", releases.INTERNAL.read_text())
     assert releases.exported_symbols() == {*declared, *internal}
 
 
