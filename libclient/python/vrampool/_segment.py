@@ -47,7 +47,9 @@ _write = checked("vrampool_segment_write", c_void_p, c_uint64, c_void_p, c_size_
 _read = checked("vrampool_segment_read", c_void_p, c_uint64, c_void_p, c_size_t)
 _get_info = checked("vrampool_segment_get_info", c_void_p, POINTER(_Info))
 _to_dlpack = checked("vrampool_segment_to_dlpack", c_void_p, c_int, POINTER(c_void_p))
-_to_capsule = function("vrampool_internal_capsule", ctypes.py_object, c_void_p, c_int, keep_gil=True)
+_to_capsule = function(
+    "vrampool_internal_capsule", ctypes.py_object, c_void_p, c_int, keep_gil=True
+)
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 

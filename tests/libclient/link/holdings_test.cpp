@@ -20,10 +20,10 @@ TEST(Holdings, DeclareTheBytesOfEveryDeviceInTheOrderOfTheOrdinals) {
   holdings.add(Holdings::Chunks{"GPU-b", {{1, 7}}});
   holdings.add(Holdings::Chunks{"GPU-a", {{3, 3}}});
   holdings.remove(Holdings::Chunks{"GPU-a", {{2, 20}}});
+  const wire::JoinT join = declared(holdings);
   std::vector<std::pair<std::string, uint64_t>> listed;
-  for (const wire::JoinT join = declared(holdings); const auto& entry : join.devices) {
-    listed.emplace_back(entry->device, entry->bytes);
-  }
+  listed.reserve(join.devices.size());
+  for (const auto& entry : join.devices) listed.emplace_back(entry->device, entry->bytes);
   EXPECT_EQ(listed, (decltype(listed){{"GPU-c", 0}, {"GPU-a", 103}, {"GPU-b", 7}}));
 }
 
