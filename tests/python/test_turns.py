@@ -21,6 +21,8 @@ while not select.select([sys.stdin], [], [], 0.01)[0]:
 # that raises nothing.
 WAITER = """
 import signal, sys, torch, vrampool
+# A test run in the background of a script starts with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 weights = torch.empty(1, device=0, requires_grad=True)
 def attempt(wait):
     try:
