@@ -38,7 +38,6 @@ class Connection {
   // The socket thread answers a Recall from these.
   KeptFds& kept_fds() { return kept_fds_; }
 
-  void post(const Message& message) { channel_.post(message); }
   Duration idle_timeout() const { return terms_.idle_timeout(); }
   // By this process's ordinal.
   const std::string& uuid(int device) const { return backend_->devices()[device].uuid; }

@@ -70,7 +70,7 @@ void Reclaimer::reclaim(const std::string& uuid, Bytes bytes) {
     if (devices[device].uuid != uuid) continue;
     (void)heaps_[device]->shrink(bytes, reclaim_patience, Caller::reclaimer);
   }
-  connection_.post(wire::ReclaimedT{.device = uuid});
+  connection_.channel().post(wire::ReclaimedT{.device = uuid});
 }
 
 }  // namespace vrampool

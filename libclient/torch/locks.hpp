@@ -2,7 +2,6 @@
 // machine, where base/mutex.hpp is not.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 
 #ifdef __clang__

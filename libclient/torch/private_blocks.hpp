@@ -2,6 +2,7 @@
 // PyTorch's allocator tells a block's size only in a snapshot.
 #pragma once
 
+#include <atomic>
 #include <unordered_map>
 
 #include "block.hpp"

@@ -14,6 +14,7 @@
 #include "ipc/lease.hpp"
 #include "ipc/socket.hpp"
 #include "ipc/stats_page.hpp"
+#include "tests/ipc/socket_pair.hpp"
 
 namespace vrampool {
 namespace {
@@ -117,12 +118,7 @@ TEST(Message, ThatIsDamagedIsRefusedOrStillWellFormed) {
 
 class SocketPair : public testing::Test {
  protected:
-  SocketPair() {
-    std::array<int, 2> fds{-1, -1};
-    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds.data());
-    near = Socket{UniqueFd{fds[0]}};
-    far = Socket{UniqueFd{fds[1]}};
-  }
+  SocketPair() { std::tie(near, far) = socket_pair(); }
 
   // The n-th fd is a file of n bytes.
   static Message with_fds(size_t count) {
