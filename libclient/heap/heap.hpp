@@ -11,6 +11,7 @@
 
 #include "base/usage.hpp"
 #include "libclient/heap/block_table.hpp"
+#include "libclient/heap/floor_watch.hpp"
 #include "libclient/heap/grower.hpp"
 #include "libclient/heap/shrinker.hpp"
 
@@ -71,6 +72,10 @@ class Heap {
     }
     return make_live(range, size);
   }
+
+  // To be asked before each allocation. True once for each return of the live bytes to their floor.
+  bool is_back_at_floor() { return floor_.is_back(live_); }
+  bool do_steps_vary() const { return floor_.do_steps_vary(); }
 
   // Quick for the newest block, which is the first of its chain.
   void mark(Address block) { blocks_.find(block)->marked = true; }
@@ -169,6 +174,7 @@ class Heap {
     live_ += size.count();
     occupied_ += rounded;
     peak_live_ = std::max(peak_live_, live_);
+    floor_.note(live_);
     peak_busy_ = std::max(peak_busy_, held_ - tiling_.idle());
     return range->begin;
   }
@@ -189,6 +195,7 @@ class Heap {
   uint64_t peak_live_ = 0;
   uint64_t earlier_peak_live_ = 0;
   uint64_t peak_busy_ = 0;
+  FloorWatch floor_;
   Tiling tiling_;
   Lanes lanes_;
   Shrinker shrinker_{lanes_, tiling_};

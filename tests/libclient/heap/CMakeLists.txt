@@ -1,3 +1,3 @@
-vrampool_test(heap_tests SOURCES heap_test.cpp shadow_heap.cpp LIBRARIES heap)
+vrampool_test(heap_tests SOURCES floor_watch_test.cpp heap_test.cpp shadow_heap.cpp LIBRARIES heap)
 # The model is checked after every operation, which takes minutes without optimisation.
 set_source_files_properties(shadow_heap.cpp PROPERTIES COMPILE_OPTIONS -O1)
