@@ -51,7 +51,9 @@ void add_job_settings(CLI::App& command, JobOptions& options) {
   add("limit", "SIZE", "The most that the job may hold on each GPU: 8g, 50% or none");
   add("guarantee", "SIZE", "What it can always get on each GPU that it sees");
   add("priority", "N", "Higher is served first and reclaimed from last (default: 0)");
-  add("peak", "SIZE|auto", "Take turns with other jobs, growing to this within a step");
+  add("peak", "SIZE|auto|none",
+      "Always take turns, growing to this within a step; or never (default: when the GPU is "
+      "tight)");
   add("wait", "DURATION", "How long an allocation may wait for memory: 30s, 1h30m or forever");
   add("commit", "lazy|eager", "Create the guarantee's memory at first need, or at the start");
 }

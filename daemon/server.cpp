@@ -6,7 +6,10 @@ namespace vrampool {
 namespace {
 
 // A trainer's chunks may be idle only for moments, between two steps.
-constexpr Duration contended_poll = 5ms;
+constexpr Duration shortest_poll = 5ms;
+// While nothing stirs, the next poll comes after this share of the calm so far.
+constexpr int calm_share = 32;
+constexpr Duration longest_poll_for_memory = 25ms;
 
 }  // namespace
 
@@ -120,7 +123,7 @@ void Server::settle() {
     lifetimes_.advance(now);
     devices_.prepare_decision(now);
     for (const DeviceId id : devices_.list().ids()) {
-      if (arbiter_.wants_idle(id)) reclaims_.read_idle_hints(id);
+      if (arbiter_.wants_hints(id)) hints_.read(id);
     }
     const std::vector<Action> actions = arbiter_.decide(now);
     for (const Action& action : actions) carry_out(action);
@@ -145,10 +148,19 @@ void Server::carry_out(const Action& action) {
 
 // ---- Time
 
+// A guarantee can queue for days.
+TimePoint Server::next_poll(TimePoint now) const {
+  if (tickets_.empty()) return TimePoint::max();
+  const Duration calm = now - std::max(roster_.stirred_at(), tickets_.last_asked_at());
+  const bool for_memory = std::ranges::any_of(
+      devices_.list().ids(), [&](DeviceId id) { return !arbiter_.waiters(id).empty(); });
+  return now + std::clamp<Duration>(calm / calm_share, shortest_poll,
+                                    for_memory ? longest_poll_for_memory : 1s);
+}
+
 void Server::set_alarm(TimePoint now) {
-  const TimePoint at =
-      std::min({next_second_, lifetimes_.due(), devices_.due(now), operators_.due(),
-                leases_.due(now), tickets_.empty() ? TimePoint::max() : now + contended_poll});
+  const TimePoint at = std::min({next_second_, lifetimes_.due(), devices_.due(now),
+                                 operators_.due(), leases_.due(now), next_poll(now)});
   if (at >= alarm_at_) return;
   alarm_at_ = at;
   loop_.set_alarm(at, settling([this] { on_alarm(); }));
@@ -178,7 +190,7 @@ void Server::each_second() {
   state_.mend();
   leases_.renew();
   // This also notes which jobs are active.
-  for (const DeviceId id : devices_.list().ids()) reclaims_.read_idle_hints(id);
+  for (const DeviceId id : devices_.list().ids()) hints_.read(id);
 }
 
 }  // namespace vrampool

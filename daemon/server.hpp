@@ -7,6 +7,7 @@
 #include "daemon/jobs/joining.hpp"
 #include "daemon/jobs/operators.hpp"
 #include "daemon/jobs/steps.hpp"
+#include "daemon/memory/borrowings.hpp"
 #include "daemon/memory/loans.hpp"
 #include "daemon/memory/private_segments.hpp"
 #include "daemon/memory/reclaims.hpp"
@@ -43,6 +44,7 @@ class Server final : private Scheduler {
 
   void settle();
   void carry_out(const Action& action);
+  TimePoint next_poll(TimePoint now) const;
   void set_alarm(TimePoint now);
   void on_alarm();
   void each_second();
@@ -66,12 +68,13 @@ class Server final : private Scheduler {
   Roster roster_{scheduler_, arbiter_, devices_.list(), policy_, accounts_};
   Tickets tickets_{scheduler_, dispatcher_, arbiter_};
   Leases leases_{scheduler_, dispatcher_, arbiter_, roster_, state_};
+  Hints hints_{scheduler_, arbiter_, roster_};
   Chunks chunks_;
   Catalog catalog_{arbiter_, roster_, policy_, state_};
-  Waits waits_{dispatcher_, roster_, catalog_};
+  Waits waits_{scheduler_, dispatcher_, roster_, catalog_};
 
   // What is told of it
-  Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_};
+  Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_, waits_};
   Reporter reporter_;
   Failures failures_{dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
   Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_};
@@ -82,10 +85,12 @@ class Server final : private Scheduler {
   Operators operators_{scheduler_, dispatcher_, ledger_, roster_, proposals_};
   Steps steps_{scheduler_, dispatcher_, arbiter_, roster_, leases_};
   Grants grants_{scheduler_, dispatcher_, arbiter_, tickets_, devices_, chunks_};
+  Loans loans_{scheduler_, dispatcher_, ledger_, roster_, devices_, chunks_, failures_};
+  // Before the private segments, so that it sees a lender end while that still has its bytes.
+  Borrowings borrowings_{dispatcher_, roster_, leases_, chunks_};
   PrivateSegments private_segments_{scheduler_, dispatcher_, arbiter_, roster_,  leases_,
                                     devices_,   chunks_,     grants_,  failures_};
-  Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
-  Loans loans_{scheduler_, dispatcher_, ledger_, roster_, devices_, chunks_};
+  Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_, hints_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
   Opening opening_{scheduler_, dispatcher_, roster_, catalog_, attachments_, waits_};
   Filling filling_;

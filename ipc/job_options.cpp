@@ -60,7 +60,11 @@ Result<> JobOptions::parse(const std::string& key, std::string_view value) {
   const std::string word = lowercase(trim(value));
   if (is_size(key)) {
     const bool is_auto = key == "peak" && word == "auto";
-    TRY_VALUE(amount, word == "none" || is_auto ? Amount{} : parse_amount(value));
+    const Result<Amount> parsed = word == "none" || is_auto ? Amount{} : parse_amount(value);
+    if (!parsed && key == "peak") {
+      return error(parsed.status(), "{} It may also be auto or none.", parsed.error().message);
+    }
+    TRY_VALUE(amount, parsed);
     if (key == "limit") limit = word == "none" ? std::nullopt : std::optional{amount};
     if (key == "guarantee") guarantee = amount;
     if (key == "peak") std::tie(peak, auto_peak) = std::pair{amount, is_auto};

@@ -29,6 +29,17 @@ struct Mappable {
 
 }  // namespace
 
+void StatsSlot::publish(const FloorReturns& returns) {
+  const uint64_t sequence = sequence_.load(std::memory_order_relaxed);
+  put(sequence_, sequence + 1);
+  put(returns_, returns.count);
+  put(returned_at_, returns.latest.time_since_epoch() / 1ns);
+  put(floor_, returns.floor.count());
+  put(peak_busy_, returns.peak.count());
+  put(vary_, returns.vary ? 1 : 0);
+  put(sequence_, sequence + 2);
+}
+
 void StatsSlot::publish(const FreeRangeSizes& sizes) {
   put(largest_free_, sizes.largest.count());
   for (size_t i = 0; i < sizes.counts.size(); ++i) put(free_counts_[i], sizes.counts[i]);
@@ -41,6 +52,9 @@ std::optional<StatsSample> StatsSlot::read() const {
     StatsSample sample{.usage = {bytes(held_), bytes(live_), bytes(rounding_), bytes(idle_)},
                        .peak_live = bytes(peak_live_),
                        .allocations = allocations_.load()};
+    const std::chrono::nanoseconds returned_at{std::min<uint64_t>(returned_at_, forever / 1ns)};
+    sample.returns = {returns_.load(), TimePoint{returned_at}, bytes(floor_), bytes(peak_busy_),
+                      vary_ != 0};
     if (sequence % 2 != 0 || sequence != sequence_.load()) continue;
     sample.free_ranges.largest = bytes(largest_free_);
     for (size_t i = 0; i < free_counts_.size(); ++i) {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/floor_returns.hpp"
 #include "base/result.hpp"
 #include "base/unique_fd.hpp"
 #include "base/usage.hpp"
@@ -22,6 +23,7 @@ struct StatsSample {
   Bytes peak_live;
   uint64_t allocations = 0;
   FreeRangeSizes free_ranges;
+  FloorReturns returns;
 };
 
 // One device's counters. One writer at a time. Released clients write this layout: use the spare
@@ -40,6 +42,7 @@ class alignas(256) StatsSlot {
     put(allocations_, allocations);
     put(sequence_, sequence + 2);
   }
+  void publish(const FloorReturns& returns);
   // These need not agree with the rest, and are refreshed once a second.
   void publish(const FreeRangeSizes& sizes);
 
@@ -52,6 +55,7 @@ class alignas(256) StatsSlot {
 
   Word sequence_, held_, live_, rounding_, idle_, peak_live_, allocations_, largest_free_;
   std::array<Word, free_range_bounds.size() + 1> free_counts_;
+  Word returns_, returned_at_, floor_, peak_busy_, vary_;
 };
 
 class StatsPage {

@@ -87,7 +87,7 @@ Result<> add_recording(Environment& variables, const std::string& path) {
 
 void await_news(const Signals& signals, const Keeper& keeper) {
   std::array<pollfd, 2> watched{{{signals.fd(), POLLIN}, {keeper.fd(), POLLIN}}};
-  poll(watched.data(), watched.size(), keeper.fd() < 0 ? 20 : 1000);
+  poll(watched.data(), watched.size(), keeper.fd() < 0 ? 20 : keeper.is_queued() ? -1 : 1000);
 }
 
 // The terminal signals the whole foreground group, so the command has those already: a second

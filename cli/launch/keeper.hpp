@@ -23,6 +23,8 @@ class Keeper {
   int fd() const { return socket_.fd(); }
   // By any daemon.
   bool admitted() const { return membership_.job_options().has_value(); }
+  // Until its fd is readable, there is then nothing to do.
+  bool is_queued() const { return welcomed() && !admitted(); }
   const std::string& socket_path() const { return path_; }
   // These three are there once it is admitted.
   const std::string& job_name() const { return membership_.job_name(); }

@@ -30,6 +30,10 @@ struct ClientOnDevice {
   size_t ordinal = 0;
   StatsSample sample;
   bool has_context = false;
+  // The part of its bytes that it has borrowed, and that their lender no longer holds.
+  Bytes orphaned;
+  // What its lease had beyond what it declared when it came back.
+  Bytes undeclared;
 };
 
 // One opening of a named segment.
@@ -59,6 +63,8 @@ struct Client {
   // A client takes its lock a moment after it gets the file.
   bool lock_seen = false;
   std::optional<StatsPage> stats;
+  Duration cpu_time{};
+  TimePoint cpu_time_read_at;
 };
 
 }  // namespace vrampool

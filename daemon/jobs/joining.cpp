@@ -47,6 +47,7 @@ Result<> Joining::greet(const Reply& reply, const wire::HelloT& hello) {
   welcome.backend = to_text(backend_);
   welcome.window_base = window_.base;
   welcome.window_bytes = window_.size.count();
+  welcome.counts_loans = true;
   for (const DeviceId id : devices_.ids()) {
     append(welcome.devices) = {.uuid = devices_[id].uuid, .pool_bytes = devices_[id].size.count()};
   }
@@ -211,17 +212,19 @@ void Joining::declare(Client& client, const wire::JoinT& join, bool known) {
     const Bytes room =
         in_doubt ? totals.size : std::min(totals.size, ledger_.under_user_cap(client.job, *id));
     const Bytes most = recorded ? ledger_.held(client.id, *id) : room;
-    arbiter_.restore_held(client.id, *id, std::min(Bytes{join.devices[ordinal]->bytes}, most));
+    const Bytes held = std::min(Bytes{join.devices[ordinal]->bytes}, most);
+    arbiter_.restore_held(client.id, *id, held);
+    client.devices[*id].undeclared = recorded ? most - held : 0_B;
     if (recorded) continue;
 
     const JobOnDevice& job = ledger_.job_on(client.job, *id);
     const Allowance& allowance = ledger_.allowance(client.job, *id);
     const UserAccount user = ledger_.user(ledger_.job(client.job).user, *id);
     const Bytes rise = allowance.guarantee.beyond(job.guarantee);
-    if (allowance.guarantee <= job.charge() + totals.size.beyond(totals.charged) &&
-        (in_doubt || user.guaranteed + rise <= allowance.user_guarantee)) {
-      arbiter_.restore_guarantee(client.job, *id, allowance.guarantee);
-    }
+    const bool fits = allowance.guarantee <= job.charge() + totals.size.beyond(totals.charged) &&
+                      (in_doubt || user.guaranteed + rise <= allowance.user_guarantee);
+    // If not, it is made good as there is room.
+    arbiter_.restore_guarantee(client.job, *id, fits ? allowance.guarantee : 0_B);
   }
 }
 

@@ -75,8 +75,10 @@ void Leases::take_over(LeaseFile lease, const wire::LeaseT& record) {
     }
   }
   job.tally.inherit_steps(client.id, record.steps);
-  arbiter_.restore_pace(client.id,
-                        {record.steps, bytes(record.busy_bytes), bytes(record.peak_busy_bytes)});
+  arbiter_.restore_pace(client.id, {record.steps, bytes(record.busy_bytes),
+                                    bytes(record.peak_busy_bytes), record.steps});
+  // They depend on where it holds memory.
+  roster_.update_terms(job);
   roster_.disconnect(client);
 }
 
@@ -101,13 +103,13 @@ Result<> Leases::write(const Client& client) const {
   record.command = client.command;
   record.origin = client.origin;
   if (client.lease->awaits_lock()) record.awaits_lock_in = this_boot();
-  record.steps = pace.steps;
+  record.steps = pace.marked;
   record.busy_bytes = pace.floor.count();
   record.peak_busy_bytes = pace.high.count();
   for (const auto& [device, there] : client.devices) {
     const std::string& uuid = roster_.devices()[device].uuid;
     append(record.devices, uuid, ledger_.held(client.id, device));
-    if (!arbiter_.turn_holders(device).contains(client.id)) continue;
+    if (!job.options.takes_turns() || !arbiter_.turn_holders(device).contains(client.id)) continue;
     record.turn = std::make_unique<wire::DeviceBytesT>(
         wire::DeviceBytesT{.device = uuid, .bytes = ledger_.job_on(job.id, device).claim.count()});
   }

@@ -34,8 +34,10 @@ void Proposals::propose(Proposal proposal) {
   if (!options) return reject(proposal, options.error());
 
   Terms terms = terms_after(proposal, *options);
+  // What the job has been promised is not asked for again, even while it is not whole.
   const auto rises = [&](DeviceId id) {
-    return terms.devices[number(id)].guarantee > ledger_.job_on(job.id, id).guarantee;
+    return terms.devices[number(id)].guarantee >
+           std::max(ledger_.job_on(job.id, id).guarantee, ledger_.allowance(job.id, id).guarantee);
   };
   if (std::ranges::any_of(roster_.devices().ids(), rises)) {
     return queue(std::move(proposal), std::move(terms));
@@ -50,12 +52,11 @@ Result<JobOptions> Proposals::options_after(const Proposal& proposal) const {
   const Job& job = roster_.job(proposal.job);
   const auto check = [&](const JobOptions& options, std::optional<ClientId> joining) {
     const auto seen = roster_.devices_seen(job, joining ? &roster_.client(*joining) : nullptr);
-    return check_options(options, job.user, seen, policy_, roster_.devices());
+    return check_options(options, job.options, job.user, seen, policy_, roster_.devices());
   };
   // Only an operator replaces what the job has.
   JobOptions options = proposal.joining ? job.options : proposal.options;
   options.fill_in(proposal.joining ? proposal.options : job.options);
-  // What the job has already is not held against a newcomer, even if the caps have fallen since.
   if (options.given() != job.options.given()) {
     TRY(check(options, proposal.joining));
     if (options.takes_turns() && !job.options.takes_turns()) TRY(roster_.check_turns(job.id));

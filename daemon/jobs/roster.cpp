@@ -40,13 +40,14 @@ const JobOptions* Roster::last_options(uid_t uid, const std::string& name) const
   return job != ended_.end() ? &job->options : nullptr;
 }
 
-bool Roster::uses_memory(const Job& job) const {
+size_t Roster::heaps_of(const Job& job) const {
+  size_t count = 0;
   for (const ClientId id : ledger_.job(job.id).clients) {
     for (const auto& [device, there] : client(id).devices) {
-      if (there.has_context || ledger_.held(id, device)) return true;
+      if (there.has_context || ledger_.held(id, device) > there.orphaned) ++count;
     }
   }
-  return false;
+  return count;
 }
 
 bool Roster::is_administrator(const Session& session) const {
@@ -173,8 +174,9 @@ std::set<DeviceId> Roster::devices_seen(const Job& job, const Client* joining) c
 }
 
 void Roster::update_terms(const Job& job) {
-  arbiter_.set_terms(job.id,
-                     resolve_terms(job.options, job.user, devices_seen(job), policy_, devices_));
+  Terms terms = resolve_terms(job.options, job.user, devices_seen(job), policy_, devices_);
+  terms.courtesy = terms.courtesy && could_take_turns(job);
+  arbiter_.set_terms(job.id, std::move(terms));
 }
 
 void Roster::update_all_terms() {
@@ -210,7 +212,8 @@ Result<> Roster::check_turns(JobId id, const Client* asking, DeviceId device) co
     if (!client(member).session) continue;
     const auto is_its = [&](const Waiter& waiter) { return waiter.client == member; };
     for (const auto& [where, there] : client(member).devices) {
-      if (ledger_.held(member, where) || arbiter_.turn_holders(where).contains(member) ||
+      if (ledger_.held(member, where) > there.orphaned ||
+          arbiter_.turn_holders(where).contains(member) ||
           std::ranges::any_of(arbiter_.waiters(where), is_its)) {
         users.emplace(member, where);
       }
@@ -228,7 +231,8 @@ const StatsSample& Roster::sample(Client& client, DeviceId device) {
   if (const auto fresh = client.stats ? client.stats->slot(there.ordinal).read() : std::nullopt) {
     Job& owner = job(client.job);
     const TimePoint now = scheduler_.now();
-    if (fresh->allocations != there.sample.allocations) owner.active_at = now;
+    if (fresh->allocations != there.sample.allocations) owner.active_at = stirred_at_ = now;
+    if (fresh->usage != there.sample.usage) stirred_at_ = now;
     owner.tally.on_allocations(client.id, device, fresh->allocations, now);
     there.sample = *fresh;
   }

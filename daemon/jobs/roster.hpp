@@ -36,7 +36,9 @@ class Roster {
   // Of a job that `vrampool set` changed, and that has ended lately.
   const JobOptions* last_options(uid_t uid, const std::string& name) const;
   // Whether one of its clients has asked for memory.
-  bool uses_memory(const Job& job) const;
+  bool uses_memory(const Job& job) const { return heaps_of(job) != 0; }
+  // Whether no more than one has, on one device.
+  bool could_take_turns(const Job& job) const { return heaps_of(job) <= 1; }
   User user_of(uid_t uid) const { return accounts_.user(uid); }
   bool is_administrator(const Session& session) const;
 
@@ -83,8 +85,11 @@ class Roster {
 
   // Reads the client's stats page. A client that is in the middle of writing keeps its last sample.
   const StatsSample& sample(Client& client, DeviceId device);
+  // When a sample last differed from the one before.
+  TimePoint stirred_at() const { return stirred_at_; }
 
  private:
+  size_t heaps_of(const Job& job) const;
   void drop_options_of_command(Job& job);
   void end_job(Job& job);
 
@@ -99,6 +104,7 @@ class Roster {
   std::unordered_map<ClientId, Client> clients_;
   std::deque<Job> ended_;
   uint64_t last_id_ = 0;
+  TimePoint stirred_at_;
 };
 
 }  // namespace vrampool

@@ -15,12 +15,14 @@ void Steps::on_step(Session& session, const wire::StepT& step) {
   const TimePoint now = scheduler_.now();
   Job& job = roster_.job(client.job);
   job.active_at = now;
+  const Bytes busy = std::min(Bytes{step.busy_bytes}, max_size);
+  const Bytes peak_busy = std::min(Bytes{step.peak_busy_bytes}, max_size);
+  if (step.unmarked) return arbiter_.on_yield(client.id, busy, peak_busy, now);
   job.tally.on_step(client.id);
   const Pace before = arbiter_.pace(client.id);
-  arbiter_.on_step(client.id, std::min(Bytes{step.busy_bytes}, max_size),
-                   std::min(Bytes{step.peak_busy_bytes}, max_size), step.yielded, now);
+  arbiter_.on_step(client.id, busy, peak_busy, step.yielded, now);
   if (job.options.takes_turns() &&
-      (before.steps < learning_steps || before.high != arbiter_.pace(client.id).high)) {
+      (before.marked < learning_steps || before.high != arbiter_.pace(client.id).high)) {
     (void)leases_.write(client);
   }
 }

@@ -29,11 +29,13 @@ Terms resolve_terms(const JobOptions& options, const User& user, const std::set<
               .wait = options.wait.value_or(policy.wait),
               .eager = options.commit.value_or(policy.commit) == Commit::eager};
   if (options.takes_turns()) terms.turns = options.auto_peak ? Turns::learned : Turns::declared;
+  terms.courtesy = policy.peak && !options.given().contains("peak");
   for (const DeviceId id : devices.ids()) {
     const DeviceList::Entry& device = devices[id];
     Allowance allowance =
         allowance_of(options, policy.caps_of(user.uid, user.name, device.size), device);
-    // A guarantee that is cut does not come back, so caps that may be another's cut none.
+    if (terms.courtesy) allowance.peak = policy.peak->of(device.size).round_up(device.granularity);
+    // Others may take the room of a guarantee that is cut, so caps that may be another's cut none.
     const Bytes cap =
         caps.in_doubt ? max_size : std::min(allowance.user_limit, allowance.user_guarantee);
     const Bytes most = std::min({allowance.limit, cap, device.size});
@@ -44,10 +46,15 @@ Terms resolve_terms(const JobOptions& options, const User& user, const std::set<
   return terms;
 }
 
-Result<> check_options(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
-                       const PoolPolicy& policy, const DeviceList& devices) {
+Result<> check_options(const JobOptions& options, const JobOptions& before, const User& user,
+                       const std::set<DeviceId>& seen, const PoolPolicy& policy,
+                       const DeviceList& devices) {
   const Caps caps = policy.caps_of(user.uid, user.name);
-  if (caps.priority && options.given().contains("priority") && options.priority > *caps.priority) {
+  const auto is_new = [&](const std::string& key) {
+    const auto [now, then] = std::pair{options.given().find(key), before.given().find(key)};
+    return now != options.given().end() && (then == before.given().end() || *then != *now);
+  };
+  if (caps.priority && is_new("priority") && options.priority > *caps.priority) {
     return error(Status::denied,
                  "A priority of {} is above the cap of {} for user {}. Lower it, or ask an "
                  "administrator.",
@@ -63,6 +70,7 @@ Result<> check_options(const JobOptions& options, const User& user, const std::s
                    "A guarantee of {} is above the job's limit of {}. Change one of them.",
                    guarantee, allowance.limit);
     }
+    if (!is_new("guarantee")) continue;
     if (guarantee > device.size) {
       return error(Status::out_of_memory,
                    "A guarantee of {} can never be met: the pool has {} on {}. Ask for less.",

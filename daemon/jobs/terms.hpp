@@ -15,8 +15,10 @@ namespace vrampool {
 Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
                     const PoolPolicy& policy, const DeviceList& devices);
 
-// Refuses options that could never be met.
-Result<> check_options(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
-                       const PoolPolicy& policy, const DeviceList& devices);
+// Refuses options that could never be met. Those that the job had `before` stand, even if the pool
+// or the caps have fallen since.
+Result<> check_options(const JobOptions& options, const JobOptions& before, const User& user,
+                       const std::set<DeviceId>& seen, const PoolPolicy& policy,
+                       const DeviceList& devices);
 
 }  // namespace vrampool

@@ -13,6 +13,7 @@ Tickets::Tickets(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter)
 }
 
 void Tickets::await(Ticket ticket, Reply reply, OnAnswer on_answer) {
+  last_asked_at_ = scheduler_.now();
   awaited_.emplace(ticket, Awaited{std::move(reply), std::move(on_answer)});
 }
 

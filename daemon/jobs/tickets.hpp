@@ -22,6 +22,7 @@ class Tickets {
   void answer(const Action& action);
 
   bool empty() const { return awaited_.empty(); }
+  TimePoint last_asked_at() const { return last_asked_at_; }
   const Reply& reply(Ticket ticket) const { return awaited_.at(ticket).reply; }
 
  private:
@@ -33,6 +34,7 @@ class Tickets {
   Scheduler& scheduler_;
   Arbiter& arbiter_;
   uint64_t last_ = 0;
+  TimePoint last_asked_at_;
   std::map<Ticket, Awaited> awaited_;
 };
 

@@ -150,6 +150,18 @@ Bytes Chunks::disown(ClientId owner, DeviceId device) {
   return before;
 }
 
+void Chunks::inherit(ClientId owner, DeviceId device, Bytes bytes) {
+  set_inherited(owner, device, on(owner, device).inherited + bytes);
+  arbiter_.restore_held(owner, device, ledger_.held(owner, device) + bytes);
+}
+
+void Chunks::disinherit(ClientId owner, DeviceId device, Bytes bytes) {
+  const Bytes inherited = on(owner, device).inherited;
+  bytes = std::min({bytes, inherited, ledger_.held(owner, device)});
+  set_inherited(owner, device, inherited - bytes);
+  arbiter_.restore_held(owner, device, ledger_.held(owner, device) - bytes);
+}
+
 void Chunks::set_inherited(ClientId owner, DeviceId device, Bytes bytes) {
   devices_[device].change_inherited(std::exchange(on(owner, device).inherited, bytes), bytes);
 }

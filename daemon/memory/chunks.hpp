@@ -34,6 +34,9 @@ class Chunks {
   // The client may map its chunks still, so all that the ledger has of it stays there, as inherited
   // bytes: those on which this daemon has no handle. Gives how many it had inherited before.
   Bytes disown(ClientId owner, DeviceId device);
+  // For a borrowed chunk that passes from one owner to another.
+  void inherit(ClientId owner, DeviceId device, Bytes bytes);
+  void disinherit(ClientId owner, DeviceId device, Bytes bytes);
   // For an owner that is about to leave the ledger.
   void remove_owner(ClientId owner);
 

@@ -12,7 +12,8 @@ constexpr Duration calm_period = 1s;
 // For a GPU on which the pool holds memory, and less than `ample` is free beyond the headroom.
 constexpr Duration tight_period = 100ms;
 constexpr Bytes ample = 2_GiB;
-// The same, while something waits or has lately changed. What grows once tends to grow again.
+// The same, while a process waits or something has lately changed. What grows once tends to grow
+// again.
 constexpr Duration busy_period = 25ms;
 
 }  // namespace
@@ -45,7 +46,8 @@ void Devices::prepare_decision(TimePoint now) {
 }
 
 void Devices::tell_arbiter(DeviceId id, TimePoint now) {
-  const PoolDevice& device = (*this)[id];
+  PoolDevice& device = (*this)[id];
+  device.expect_context(arbiter_.expects_context(id));
   arbiter_.set_capacity(id, device.size(), device.capacity());
   arbiter_.set_card(id, device.card(now));
 }
@@ -78,12 +80,13 @@ TimePoint Devices::measurement_due(DeviceId id, TimePoint now) const {
   const Card card = device.card(now);
   const DeviceAccount& totals = arbiter_.ledger().device(id);
   const Bytes taken = totals.held + totals.unmade + arbiter_.kept(id);
+  const bool awaited = !arbiter_.waiters(id).empty() || !arbiter_.starts().empty();
   const bool tight = (taken && taken + card.releasing + ample > card.usable()) ||
-                     (totals.capacity < totals.size && arbiter_.contended(id));
+                     (totals.capacity < totals.size && awaited);
   if (!tight) return device.measurement_due(calm_period);
   // A start waits to see that the chunks which were taken back for it are free.
   if (card.releasing && !arbiter_.starts().empty()) return device.measurement_due(0s);
-  const bool busy = arbiter_.contended(id) || device.is_unsettled(now);
+  const bool busy = awaited || device.is_unsettled(now);
   return device.measurement_due(busy ? busy_period : tight_period);
 }
 

@@ -39,8 +39,8 @@ struct Order {
   std::vector<Batch> batches;
   // Whether to reclaim and queue for it.
   bool wait = true;
-  // For a named segment: the job that asked for the growth.
-  std::optional<JobId> on_behalf_of;
+  // For a named segment: the client that asked for the growth.
+  std::optional<ClientId> on_behalf_of;
   // Follows each change to the owner's charge, and comes before the driver is called: a daemon that
   // is killed leaves bytes charged that do not exist, and never the reverse.
   std::function<Result<>()> record = [] { return Result<>{}; };

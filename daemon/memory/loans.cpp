@@ -22,8 +22,13 @@ Message granted_copies(Fds fds) {
 }  // namespace
 
 Loans::Loans(Scheduler& scheduler, Dispatcher& dispatcher, const Ledger& ledger, Roster& roster,
-             Devices& devices, const Chunks& chunks)
-    : scheduler_(scheduler), ledger_(ledger), roster_(roster), devices_(devices), chunks_(chunks) {
+             Devices& devices, const Chunks& chunks, Explainer& explainer)
+    : scheduler_(scheduler),
+      ledger_(ledger),
+      roster_(roster),
+      devices_(devices),
+      chunks_(chunks),
+      explainer_(explainer) {
   dispatcher.add(this, &Loans::fetch);
   dispatcher.add(this, &Loans::on_recalled);
   dispatcher.withdrawn.add([this](const Session& session, std::optional<RequestId> request) {
@@ -48,6 +53,9 @@ Result<> Loans::fetch(const Reply& reply, const wire::FetchT& fetch) {
     return error(Status::not_found, "This user has no client with the lease {}.",
                  quote(fetch.lender));
   }
+  if (lender->job != borrower.job) {
+    TRY(check_limit(borrower, device, Bytes{fetch.loan_bytes}));
+  }
   const auto is_inherited = [&](const SizedChunk& chunk) {
     return chunks_.find(lender->id, device, chunk.id) == nullptr;
   };
@@ -63,6 +71,16 @@ Result<> Loans::fetch(const Reply& reply, const wire::FetchT& fetch) {
                                 reply.send(fds ? granted(std::move(*fds)) : Message{fds.error()});
                               });
   return {};
+}
+
+// A loan costs its borrower nothing while the lender lives. But one that has outlived a lender
+// could pass any limit in this way, one lender after another.
+Result<> Loans::check_limit(const Client& borrower, DeviceId device, Bytes bytes) {
+  bytes = std::min(bytes, max_size);
+  if (!borrower.devices.at(device).orphaned || bytes <= ledger_.under_limit(borrower.job, device)) {
+    return {};
+  }
+  return explainer_.refuse({borrower.id, device, Cause::limit, bytes});
 }
 
 void Loans::advance_recalls(TimePoint now) {

@@ -4,6 +4,7 @@
 // It neither imports nor keeps it.
 #pragma once
 
+#include "daemon/jobs/explainer.hpp"
 #include "daemon/jobs/roster.hpp"
 #include "daemon/memory/chunks.hpp"
 #include "daemon/transport/dispatcher.hpp"
@@ -13,7 +14,7 @@ namespace vrampool {
 class Loans {
  public:
   Loans(Scheduler& scheduler, Dispatcher& dispatcher, const Ledger& ledger, Roster& roster,
-        Devices& devices, const Chunks& chunks);
+        Devices& devices, const Chunks& chunks, Explainer& explainer);
 
   // Asks the lenders that are connected, and gives up on those that are gone or late.
   void advance_recalls(TimePoint now);
@@ -29,6 +30,7 @@ class Loans {
   };
 
   Result<> fetch(const Reply& reply, const wire::FetchT& fetch);
+  Result<> check_limit(const Client& borrower, DeviceId device, Bytes bytes);
   // False if it has been answered.
   bool advance(uint64_t number, Recall& recall, TimePoint now);
   void on_recalled(Session& session, const wire::RecalledT& recalled, Fds fds);
@@ -38,6 +40,7 @@ class Loans {
   Roster& roster_;
   Devices& devices_;
   const Chunks& chunks_;
+  Explainer& explainer_;
   uint64_t last_number_ = 0;
   std::map<uint64_t, Recall> recalls_;
 };

@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace vrampool {
+namespace {
+
+// What has only just come may go again, though it looks like a client's context.
+constexpr Duration newness = 10s;
+
+}  // namespace
 
 void Outside::note_release(Bytes bytes, TimePoint now) {
   so_far_.released += bytes;
@@ -36,12 +42,27 @@ void Outside::note_measurement(Bytes seen, const Mark& mark, TimePoint now) {
           std::min(lasting_.beyond(before), mark.released - measured_up_to_.released)) {
     expect_back(late, now);
   }
+  if (lasting_ > before) grown_at_ = now;
+  note_contexts(mark);
   measured_up_to_ = mark;
+}
 
+void Outside::note_contexts(const Mark& mark) {
+  if (mark.contexts == 0) {
+    before_clients_ = mark.expects_context ? std::min(before_clients_, lasting_) : lasting_;
+    least_context_ = assumed_context;
+    return;
+  }
   // The clients' contexts are among what is outside, so they are no larger than this on average. A
   // client that is ending can make the figure too low, and never too high.
-  if (mark.contexts == 0) return;
   context_ = std::clamp(lasting_ / mark.contexts, context_.value_or(0_B), assumed_context);
+  least_context_ = std::min(least_context_, lasting_.beyond(before_clients_) / mark.contexts);
+}
+
+// In doubt it is foreign: that makes a request wait, where the other mistake would fail it.
+Bytes Outside::foreign(TimePoint now) const {
+  if (now < grown_at_ + newness) return lasting_;
+  return lasting_.beyond(least_context_ * measured_up_to_.contexts);
 }
 
 void Outside::note_no_measurement(const Mark& mark) {
@@ -53,6 +74,8 @@ Card Outside::card(Bytes memory, TimePoint now) const {
   const bool overdue = now >= expected_until_;
   return {.left = memory.beyond(total()),
           .outside = lasting_,
+          .foreign = foreign(now),
+          .contexts = measured_up_to_.contexts,
           .returning = total() - lasting_ + (overdue && !lingering_ ? 0_B : passing_),
           .overdue = overdue,
           .releasing = so_far_.released - measured_up_to_.released,

@@ -17,12 +17,15 @@ class Outside {
     Bytes released;
     Bytes departed;
     uint64_t contexts = 0;
+    bool expects_context = false;
   };
 
   // The daemon has released chunks that nobody maps.
   void note_release(Bytes bytes, TimePoint now);
   // A client is known to have a context.
   void note_context() { ++so_far_.contexts; }
+  // Whether one may be making its context.
+  void expect_context(bool expected) { so_far_.expects_context = expected; }
   // A client has ended. Its bytes are outside the pool until they are seen to be free.
   void note_departure(Bytes held, bool had_context, TimePoint now);
 
@@ -40,6 +43,8 @@ class Outside {
 
  private:
   void expect_back(Bytes bytes, TimePoint now);
+  void note_contexts(const Mark& mark);
+  Bytes foreign(TimePoint now) const;
 
   Mark so_far_;
   Mark measured_up_to_;
@@ -50,7 +55,12 @@ class Outside {
   Bytes passing_;
   TimePoint expected_until_;
   TimePoint unsettled_until_;
+  TimePoint grown_at_;
+  // What a client's context takes at most, and at least.
   std::optional<Bytes> context_;
+  Bytes least_context_ = assumed_context;
+  // What was there before any of the present clients came.
+  Bytes before_clients_;
 };
 
 }  // namespace vrampool

@@ -49,6 +49,7 @@ class PoolDevice {
   // of clients that are ending.
   void change_inherited(Bytes from, Bytes to) { inherited_ = inherited_ + to - from; }
   // A client is known to have a context here, and one has ended.
+  void expect_context(bool expected) { outside_.expect_context(expected); }
   void note_context() { outside_.note_context(); }
   void note_departure(Bytes held, bool had_context);
 

@@ -62,6 +62,8 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
   }
   TRY_VALUE(chunks,
             read_chunks(grow.chunks, max_message_chunks, devices_[device].info().granularity));
+  // Its segment may be from an earlier daemon's time.
+  note_context(*client, device);
   if (roster_.job(client->job).options.takes_turns()) {
     TRY(roster_.check_turns(client->job, client, device));
   }
@@ -140,7 +142,7 @@ void PrivateSegments::on_back(Client& client, const wire::JoinT& join) {
   segments_[client.id] = {join.segments.begin(), join.segments.end()};
   for (const auto& [device, there] : client.devices) {
     const Bytes recorded = chunks_.disown(client.id, device);
-    if (!arbiter_.ledger().held(client.id, device)) continue;
+    if (arbiter_.ledger().held(client.id, device) <= there.orphaned) continue;
     note_context(client, device);
     // Until now its memory has counted as outside the pool.
     if (!recorded) devices_.measure(device);
@@ -157,6 +159,7 @@ void PrivateSegments::on_end(const Client& client) {
 bool PrivateSegments::note_context(Client& client, DeviceId device) {
   if (std::exchange(client.devices.at(device).has_context, true)) return false;
   devices_[device].note_context();
+  roster_.update_terms(roster_.job(client.job));
   return true;
 }
 

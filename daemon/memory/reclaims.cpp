@@ -2,20 +2,15 @@
 
 namespace vrampool {
 
-Reclaims::Reclaims(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster)
-    : scheduler_(scheduler), arbiter_(arbiter), ledger_(arbiter.ledger()), roster_(roster) {
+Reclaims::Reclaims(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
+                   Hints& hints)
+    : scheduler_(scheduler),
+      arbiter_(arbiter),
+      ledger_(arbiter.ledger()),
+      roster_(roster),
+      hints_(hints) {
   dispatcher.add(this, &Reclaims::on_reclaimed);
   dispatcher.add(this, &Reclaims::tell_room);
-}
-
-void Reclaims::read_idle_hints(DeviceId device) {
-  for (const JobId job : ledger_.device(device).holders) {
-    if (ledger_.job(job).terms.named) continue;
-    for (const ClientId id : ledger_.job(job).clients) {
-      if (!ledger_.held(id, device)) continue;
-      arbiter_.on_idle(id, device, roster_.sample(roster_.client(id), device).usage.idle);
-    }
-  }
 }
 
 void Reclaims::carry_out(const action::Reclaim& reclaim) {
@@ -31,7 +26,7 @@ void Reclaims::on_reclaimed(Session& session, const wire::ReclaimedT& reclaimed)
 Result<> Reclaims::tell_room(const Reply& reply, const wire::GetRoomT& question) {
   TRY_VALUE(place, roster_.client_on(reply.session(), question.device));
   const auto [client, device] = place;
-  read_idle_hints(device);
+  hints_.read(device);
   const Bytes total = ledger_.ceiling(client->job, device);
   const Bytes room = std::min(total, arbiter_.room(client->job, device, scheduler_.now()));
   reply.send(wire::RoomT{.available_bytes = room.count(), .total_bytes = total.count()});

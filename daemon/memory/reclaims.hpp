@@ -1,18 +1,16 @@
-// Idle chunks: what clients say that they have, and asking for them. The policy decides whom to
-// ask.
+// Asking clients for their idle chunks. The policy decides whom to ask.
 #pragma once
 
-#include "daemon/jobs/roster.hpp"
+#include "daemon/jobs/hints.hpp"
 #include "daemon/transport/dispatcher.hpp"
 
 namespace vrampool {
 
 class Reclaims {
  public:
-  Reclaims(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster);
+  Reclaims(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
+           Hints& hints);
 
-  // Gives the arbiter the figures on the stats pages.
-  void read_idle_hints(DeviceId device);
   void carry_out(const action::Reclaim& reclaim);
 
  private:
@@ -23,6 +21,7 @@ class Reclaims {
   Arbiter& arbiter_;
   const Ledger& ledger_;
   Roster& roster_;
+  Hints& hints_;
 };
 
 }  // namespace vrampool

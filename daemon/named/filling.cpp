@@ -113,7 +113,7 @@ Result<> Filling::grow(const Reply& reply, const wire::GrowNamedT& grow) {
       grants_.place({.reply = reply,
                      .owner = segment.account,
                      .batches = segment.batches_of(chunks, segment.record.chunks.size(), devices_),
-                     .on_behalf_of = attached.client.job,
+                     .on_behalf_of = attached.client.id,
                      .then = then}));
   segment.growth = {order, std::move(chunks)};
   return {};

@@ -29,6 +29,12 @@ void Lifetimes::restore(const std::filesystem::path& file, std::map<StoreKey, Un
   // What the last daemon stored and did not live to record, and the remains of lost segments.
   for (const auto& [key, fd] : stored) remove_from_store(key);
   attachments_.restore();
+  for (const auto& [id, segment] : catalog_.segments()) {
+    for (const auto& [client, key] : segment.attachments) {
+      const Job& job = roster_.job(roster_.client(client).job);
+      if (job.user.uid == segment.owner.uid) arbiter_.restore_draw(segment.job, job.id);
+    }
+  }
 
   const auto is_named = [](const auto& entry) { return !entry.second.record.removed; };
   if (const auto count = std::ranges::count_if(catalog_.segments(), is_named)) {
@@ -79,8 +85,7 @@ void Lifetimes::advance(TimePoint now) {
       continue;
     }
     if (unused) due_ = std::min(due_, end_of(record));
-    // An absent account's bytes are taken to be about to come back, so a request waits for them
-    // where it would else fail as a deadlock.
+    // An absent account's bytes are taken to be about to come back.
     if (const bool leaving = is_leaving(segment); leaving != segment.leaving) {
       segment.leaving = leaving;
       arbiter_.set_present(segment.account, !leaving);
@@ -90,6 +95,23 @@ void Lifetimes::advance(TimePoint now) {
   for (const NamedSegment& segment : ended) end(segment);
   catalog_.changed = false;
   due_ = std::min(due_, waits_.serve(now));
+  arbiter_.set_ties(ties());
+}
+
+Ties Lifetimes::ties() const {
+  Ties ties;
+  for (const auto& [id, segment] : catalog_.segments()) {
+    for (const auto& [client, key] : segment.attachments)
+      ties.users.emplace(segment.account, client);
+  }
+  for (const Waits::Wait& wait : waits_.all()) {
+    const auto segment = catalog_.segments().find(wait.segment);
+    const std::optional<ClientId>& client = wait.reply.session().client;
+    if (client && segment != catalog_.segments().end() && segment->second.filler) {
+      ties.fillers.emplace(*client, segment->second.filler->first);
+    }
+  }
+  return ties;
 }
 
 bool Lifetimes::is_leaving(const NamedSegment& segment) const {

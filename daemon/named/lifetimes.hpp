@@ -27,6 +27,7 @@ class Lifetimes {
 
  private:
   void take_over(const SegmentRecord& record, std::map<StoreKey, UniqueFd>& stored);
+  Ties ties() const;
   bool is_leaving(const NamedSegment& segment) const;
   void end(const NamedSegment& segment);
 

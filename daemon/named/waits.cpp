@@ -4,12 +4,13 @@
 
 namespace vrampool {
 
-Waits::Waits(Dispatcher& dispatcher, const Roster& roster, Catalog& catalog)
-    : roster_(roster), catalog_(catalog) {
+Waits::Waits(Scheduler& scheduler, Dispatcher& dispatcher, const Roster& roster, Catalog& catalog)
+    : scheduler_(scheduler), roster_(roster), catalog_(catalog) {
   dispatcher.withdrawn.add([this](const Session& session, std::optional<RequestId> request) {
     waits_.remove_if([&](const Wait& wait) {
       if (!wait.reply.is_to(session, request)) return false;
       wait.reply.send(cancellation());
+      catalog_.changed = true;
       return true;
     });
   });
@@ -17,6 +18,7 @@ Waits::Waits(Dispatcher& dispatcher, const Roster& roster, Catalog& catalog)
 
 void Waits::add(Wait wait) {
   wait.reply.set_reminder(TimePoint::min());
+  wait.since = scheduler_.now();
   waits_.push_back(std::move(wait));
   catalog_.changed = true;
 }

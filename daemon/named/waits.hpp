@@ -17,18 +17,21 @@ class Waits {
     std::function<Result<>()> retry;
     TimePoint deadline = TimePoint::max();
     bool creates = false;
+    TimePoint since;
   };
 
-  Waits(Dispatcher& dispatcher, const Roster& roster, Catalog& catalog);
+  Waits(Scheduler& scheduler, Dispatcher& dispatcher, const Roster& roster, Catalog& catalog);
 
   void add(Wait wait);
   // Retries those that are over, and says when to call it again if nothing changes.
   TimePoint serve(TimePoint now);
+  const std::list<Wait>& all() const { return waits_; }
   size_t count(const NamedSegment& segment) const;
   // A sentence on who is filling it.
   std::string reason(const NamedSegment& segment) const;
 
  private:
+  Scheduler& scheduler_;
   const Roster& roster_;
   Catalog& catalog_;
   std::list<Wait> waits_;

@@ -3,62 +3,118 @@
 namespace vrampool::policy {
 namespace {
 
-Bytes guarantee_of(const Admission& admission, DeviceId device) {
-  return admission.terms.devices[number(device)].guarantee;
+// What is not watched between walks, such as a user's charges, is noticed within this time.
+constexpr Duration walk_period = 1s;
+
+bool has_yet_to_start(const JobOnDevice& job) {
+  return job.guarantee && !job.held && job.activity.grants == 0;
 }
 
 }  // namespace
 
-bool Admissions::any_waits(DeviceId device) const {
-  return std::ranges::any_of(queue_, [&](const Admission& each) { return !!rise(each, device); });
+void Admissions::add(Admission admission) {
+  const auto place = [](const Admission& each) {
+    return std::pair{-each.terms.priority, each.ticket};
+  };
+  for (const DeviceId device : ledger_.devices()) {
+    devices_[number(device)].any_waits |= !!rise(admission, device);
+  }
+  const auto behind = std::ranges::upper_bound(queue_, place(admission), {}, place);
+  queue_.insert(behind, std::move(admission));
+  walk_at_ = {};
 }
 
 bool Admissions::cancel(Ticket ticket) {
-  return std::erase_if(queue_, [&](const Admission& each) { return each.ticket == ticket; }) != 0;
+  const bool found =
+      std::erase_if(queue_, [&](const Admission& each) { return each.ticket == ticket; }) != 0;
+  if (found) walk_at_ = {};
+  return found;
 }
 
 void Admissions::drop(JobId job) {
   std::erase_if(queue_, [&](const Admission& each) { return each.job == job; });
+  for (OnDevice& here : devices_) {
+    if (here.front && here.front->job == job) here.front.reset();
+  }
 }
 
+// ---- A walk
+
 void Admissions::serve(Rounds& rounds, TimePoint now) {
-  std::ranges::sort(queue_, {}, [](const Admission& each) {
-    return std::pair{-each.terms.priority, each.ticket};
-  });
-  for (auto admission = queue_.begin(); admission != queue_.end();) {
-    if (serve(*admission, rounds, now)) {
-      admission = queue_.erase(admission);
-      for (Round& round : rounds) round.sums = {};
-    } else {
-      ++admission;
-    }
+  if (queue_.empty()) {
+    std::ranges::fill(devices_, OnDevice{});
+    return;
   }
+  if (!may_have_changed(rounds, now)) return;
+  while (walk(rounds, now)) {
+    for (Round& round : rounds) round.sums = {};
+  }
+}
+
+bool Admissions::may_have_changed(Rounds& rounds, TimePoint now) const {
+  if (now >= walk_at_ || generation_ != ledger_.generation()) return true;
+  return std::ranges::any_of(rounds, [&](Round& round) {
+    const Bytes least = devices_[number(round.device)].least_room;
+    if (least == max_size) return false;
+    const DeviceAccount& totals = ledger_.device(round.device);
+    return totals.capacity + turns_.freed_by_yields(round) >= totals.charged + least;
+  });
+}
+
+// True if it has stopped at one that it answered.
+bool Admissions::walk(Rounds& rounds, TimePoint now) {
+  walk_at_ = now + walk_period;
+  generation_ = ledger_.generation();
+  for (const DeviceId device : ledger_.devices()) devices_[number(device)] = survey(device);
+  for (auto admission = queue_.begin(); admission != queue_.end(); ++admission) {
+    if (serve(*admission, rounds, now)) {
+      queue_.erase(admission);
+      return true;
+    }
+    note_waiting(*admission);
+  }
+  return false;
+}
+
+Admissions::OnDevice Admissions::survey(DeviceId device) const {
+  OnDevice here;
+  for (const JobId holder : ledger_.device(device).holders) {
+    const JobOnDevice& theirs = ledger_.job_on(holder, device);
+    if (theirs.guarantee) here.guaranteed_from.emplace_back(holder, theirs.guarantee);
+    if (has_yet_to_start(theirs)) ++here.jobs_yet_to_start;
+  }
+  for (size_t i = here.guaranteed_from.size(); i > 1; --i) {
+    here.guaranteed_from[i - 2].second += here.guaranteed_from[i - 1].second;
+  }
+  return here;
 }
 
 // True if it has been answered.
 bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now) {
   const JobId job = admission.job;
-  const bool allowed = is_allowed(admission);
+  const bool allowed = is_under_caps(admission) && !would_starve_another(admission);
   bool by_reclaim = allowed;
   bool by_yield = allowed;
   Duration grace = allowed ? driver_patience : 0s;
   std::vector<std::pair<Round*, Bytes>> shortfalls;
   for (Round& round : rounds) {
     const DeviceId device = round.device;
-    if (!rise(admission, device)) continue;
-    const Bytes wanted = guarantee_of(admission, device) + lost_to_contexts(job, device);
+    if (!allowed || !rise(admission, device)) continue;
+    const Bytes wanted = admission.guarantee(device) + lost_to_contexts(job, device);
     const Bytes missing = ledger_.shortfall(job, device, wanted);
     if (!missing) continue;
     by_reclaim = by_reclaim && reclaimer_.reclaimable(job, Donors::other_jobs, round) >= missing;
-    by_yield = by_yield && turns_.freed_by_yields(job, round) >= missing;
+    if (by_yield && turns_.freed_by_yields(job, round) < missing) {
+      by_yield = false;
+      Bytes& least = devices_[number(device)].least_room;
+      least = std::min(least, wanted.beyond(ledger_.job_on(job, device).charge()));
+    }
     grace = std::min(grace, ledger_.device(device).grace_for_driver(missing));
     shortfalls.emplace_back(&round, missing);
   }
 
   if (allowed && shortfalls.empty()) {
-    for (const DeviceId device : ledger_.devices()) {
-      ledger_.raise_guarantee(job, device, guarantee_of(admission, device));
-    }
+    for (const DeviceId id : ledger_.devices()) guarantees_.admit(job, id, admission.guarantee(id));
     actions_.emplace_back(action::Admit{admission.ticket});
     return true;
   }
@@ -67,61 +123,67 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     actions_.emplace_back(action::Refuse{admission.ticket, Cause::guarantee});
     return true;
   }
+  walk_at_ = std::min(walk_at_, by_yield ? now : admission.deadline);
   for (const auto& [round, missing] : shortfalls) {
     if (by_reclaim) {
       reclaimer_.reclaim_in_order(job, Donors::other_jobs, missing, *round);
-    } else {
-      round->wants_yield |= by_yield;
+    } else if (by_yield) {
+      round->want_yields(missing);
     }
   }
   return false;
 }
 
+void Admissions::note_waiting(const Admission& admission) {
+  for (const DeviceId device : ledger_.devices()) {
+    if (!rise(admission, device)) continue;
+    OnDevice& here = devices_[number(device)];
+    here.any_waits = true;
+    if (!here.front && is_under_caps(admission)) here.front = admission;
+
+    const auto later = std::ranges::upper_bound(here.guaranteed_from, admission.job, {},
+                                                &std::pair<JobId, Bytes>::first);
+    const Bytes passed = later != here.guaranteed_from.end() ? later->second : 0_B;
+    const Slack slack{ledger_.device(device).size.beyond(admission.guarantee(device) + passed),
+                      admission.job};
+    auto& [first, second] = here.slacks;
+    Slack& replaced = first.job == slack.job ? first : second;
+    if (slack.bytes < replaced.bytes) replaced = slack;
+    if (second.bytes < first.bytes) std::swap(first, second);
+  }
+}
+
+// ---- What one needs
+
 Bytes Admissions::rise(const Admission& admission, DeviceId device) const {
-  return guarantee_of(admission, device).beyond(ledger_.job_on(admission.job, device).guarantee);
+  return admission.guarantee(device).beyond(ledger_.job_on(admission.job, device).guarantee);
 }
 
-// Whether room is all that it needs. It is an element of the queue.
-bool Admissions::is_allowed(const Admission& admission) const {
-  return std::none_of(queue_.data(), &admission,
-                      [&](const Admission& earlier) { return would_starve(earlier, admission); }) &&
-         std::ranges::all_of(ledger_.devices(),
-                             [&](DeviceId device) { return is_under_caps(admission, device); });
+bool Admissions::is_under_caps(const Admission& admission) const {
+  return std::ranges::all_of(ledger_.devices(), [&](DeviceId device) {
+    if (!rise(admission, device)) return true;
+    const Allowance& wanted = admission.terms.devices[number(device)];
+    const UserAccount user = ledger_.user(ledger_.job(admission.job).user, device);
+    const Bytes extra = wanted.guarantee.beyond(ledger_.job_on(admission.job, device).committed());
+    return user.guaranteed + rise(admission, device) <= wanted.user_guarantee &&
+           (!extra || user.charged + extra <= wanted.user_limit);
+  });
 }
 
-bool Admissions::is_under_caps(const Admission& admission, DeviceId device) const {
-  if (!rise(admission, device)) return true;
-  const Allowance& wanted = admission.terms.devices[number(device)];
-  const UserAccount user = ledger_.user(ledger_.job(admission.job).user, device);
-  const Bytes extra = wanted.guarantee.beyond(ledger_.job_on(admission.job, device).committed());
-  return user.guaranteed + rise(admission, device) <= wanted.user_guarantee &&
-         (!extra || user.charged + extra <= wanted.user_limit);
-}
-
-// A later guarantee may go first, so long as the earlier one will still fit once the jobs that
-// were there before it have ended.
-bool Admissions::would_starve(const Admission& earlier, const Admission& later) const {
-  if (earlier.job == later.job) return false;
+bool Admissions::would_starve_another(const Admission& admission) const {
   return std::ranges::any_of(ledger_.devices(), [&](DeviceId device) {
-    if (!rise(earlier, device) || !rise(later, device)) return false;
-    Bytes needed = guarantee_of(earlier, device) + rise(later, device);
-    for (const JobId holder : ledger_.device(device).holders) {
-      if (holder > earlier.job) needed += ledger_.job_on(holder, device).guarantee;
-    }
-    return needed > ledger_.device(device).size;
+    const auto& [first, second] = devices_[number(device)].slacks;
+    return rise(admission, device) > (first.job != admission.job ? first : second).bytes;
   });
 }
 
 // By how much the capacity will fall when the other jobs with guarantees have made their contexts.
 Bytes Admissions::lost_to_contexts(JobId job, DeviceId device) const {
   const DeviceAccount& totals = ledger_.device(device);
-  const auto has_yet_to_start = [&](JobId other) {
-    const JobOnDevice& theirs = ledger_.job_on(other, device);
-    return other != job && theirs.guarantee && !theirs.held && theirs.activity.grants == 0;
-  };
-  const Card& card = totals.card;
-  const Bytes contexts = card.context * std::ranges::count_if(totals.holders, has_yet_to_start);
-  return contexts ? totals.capacity.beyond(card.usable().beyond(contexts)) : 0_B;
+  const size_t others = devices_[number(device)].jobs_yet_to_start -
+                        (has_yet_to_start(ledger_.job_on(job, device)) ? 1 : 0);
+  const Bytes contexts = totals.card.context * others;
+  return contexts ? totals.capacity.beyond(totals.card.usable().beyond(contexts)) : 0_B;
 }
 
 }  // namespace vrampool::policy

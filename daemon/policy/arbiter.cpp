@@ -18,6 +18,7 @@ std::vector<Action> Arbiter::decide(TimePoint now) {
 bool Arbiter::serve_all(TimePoint now) {
   rounds_.clear();
   for (const DeviceId device : ledger_.devices()) rounds_.push_back({device, now});
+  guarantees_.serve(rounds_);
   admissions_.serve(rounds_, now);
   starts_.serve(rounds_, now);
   bool turn_ended = false;
@@ -31,6 +32,12 @@ bool Arbiter::serve_all(TimePoint now) {
 
 bool Arbiter::contended(DeviceId device) const {
   return requests_.any_waits(device) || admissions_.any_waits(device) || starts_.any_waits(device);
+}
+
+bool Arbiter::wants_hints(DeviceId device) const {
+  const auto may_queue = [&](const Waiter& waiter) { return courtesy_.is_called_for(waiter); };
+  return contended(device) || headroom_.is_short(device) ||
+         std::ranges::any_of(requests_.on(device), may_queue);
 }
 
 std::optional<Miscount> Arbiter::audit() const {
@@ -62,6 +69,7 @@ void Arbiter::set_card(DeviceId device, const Card& card) {
 
 void Arbiter::rotate_peaks() {
   ledger_.rotate_peaks();
+  paces_.rotate_peaks();
   check();
 }
 
@@ -75,11 +83,14 @@ void Arbiter::add_job(JobId job, uid_t user) {
 void Arbiter::set_terms(JobId job, Terms terms) {
   ledger_.set_terms(job, std::move(terms));
   turns_.on_terms(job);
+  guarantees_.on_terms(job);
   check();
 }
 
 void Arbiter::remove_job(JobId job) {
   admissions_.drop(job);
+  guarantees_.remove_job(job);
+  precedence_.remove_job(job);
   ledger_.remove_job(job);
   check();
 }
@@ -87,6 +98,7 @@ void Arbiter::remove_job(JobId job) {
 void Arbiter::add_client(ClientId client, JobId job) {
   ledger_.add_client(client, job);
   paces_.set(client, {});
+  pulses_.add_client(client);
   reclaimer_.reset_client(client);
   turns_.add_client(client);
   check();
@@ -110,6 +122,7 @@ void Arbiter::remove_client(ClientId client) {
   turns_.remove_client(client);
   reclaimer_.remove_client(client);
   paces_.remove_client(client);
+  pulses_.remove_client(client);
   ledger_.remove_client(client);
   check();
 }
@@ -137,6 +150,7 @@ void Arbiter::on_start(Start start) {
 }
 
 void Arbiter::on_context(ClientId client, DeviceId device, TimePoint now) {
+  ledger_.note_context(client, device);
   berths_.on_context(client, device, now);
   check();
 }
@@ -164,9 +178,27 @@ void Arbiter::on_idle(ClientId client, DeviceId device, Bytes idle) {
   reclaimer_.on_idle(client, device, idle);
 }
 
+void Arbiter::on_signs(ClientId client, DeviceId device, const Signs& signs, TimePoint now) {
+  reclaimer_.on_idle(client, device, signs.idle);
+  if (!ledger_.terms(ledger_.job_of(client)).takes_turns()) return;
+  paces_.set_varying(client, signs.returns.vary);
+  if (const uint64_t steps = pulses_.on_signs(client, signs, now)) {
+    paces_.on_steps(client, steps, signs.returns.floor, signs.returns.peak, signs.returns.latest);
+    turns_.on_step(client, /*yielded=*/false, now);
+  }
+}
+
 void Arbiter::on_step(ClientId client, Bytes busy, Bytes peak_busy, bool yielded, TimePoint now) {
-  paces_.on_step(client, busy, peak_busy);
+  paces_.on_steps(client, 1, busy, peak_busy, now);
+  paces_.on_mark(client);
+  pulses_.on_step(client, now);
   turns_.on_step(client, yielded, now);
+  check();
+}
+
+void Arbiter::on_yield(ClientId client, Bytes busy, Bytes peak_busy, TimePoint now) {
+  paces_.on_steps(client, 0, busy, peak_busy, now);
+  turns_.on_step(client, /*yielded=*/true, now);
   check();
 }
 
@@ -178,7 +210,18 @@ void Arbiter::restore_held(ClientId client, DeviceId device, Bytes held) {
 }
 
 void Arbiter::restore_guarantee(JobId job, DeviceId device, Bytes guarantee) {
-  ledger_.raise_guarantee(job, device, guarantee);
+  guarantees_.admit(job, device, guarantee);
+  check();
+}
+
+void Arbiter::restore_draw(JobId segment, JobId job) {
+  for (const DeviceId device : ledger_.devices()) {
+    const DeviceAccount& totals = ledger_.device(device);
+    guarantees_.draw(
+        segment, job, device,
+        std::min({totals.committed.beyond(totals.size), ledger_.job_on(segment, device).held,
+                  ledger_.job_on(job, device).unused_guarantee()}));
+  }
   check();
 }
 

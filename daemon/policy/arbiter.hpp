@@ -5,7 +5,6 @@
 // above it.
 #pragma once
 
-#include "daemon/policy/admissions.hpp"
 #include "daemon/policy/stall_breaker.hpp"
 
 namespace vrampool {
@@ -41,11 +40,18 @@ class Arbiter {
   void on_reclaimed(ClientId client, DeviceId device, TimePoint now);
   // A hint: what the client says it could give back.
   void on_idle(ClientId client, DeviceId device, Bytes idle);
+  // The same, and what else shows whether it is at work.
+  void on_signs(ClientId client, DeviceId device, const Signs& signs, TimePoint now);
   void on_step(ClientId client, Bytes busy, Bytes peak_busy, bool yielded, TimePoint now);
+  // It has handed its turn on at its floor, where it marked no step.
+  void on_yield(ClientId client, Bytes busy, Bytes peak_busy, TimePoint now);
+  void set_ties(Ties ties) { graph_.set_ties(std::move(ties)); }
 
   // What an earlier daemon granted, whether or not it fits now.
   void restore_held(ClientId client, DeviceId device, Bytes held);
   void restore_guarantee(JobId job, DeviceId device, Bytes guarantee);
+  // What the pool has no room for came out of the guarantee of a job that has the segment open.
+  void restore_draw(JobId segment, JobId job);
   void restore_pace(ClientId client, const Pace& pace);
   void restore_turn(ClientId client, DeviceId device, Bytes claim, TimePoint now);
 
@@ -60,8 +66,21 @@ class Arbiter {
   const Ledger& ledger() const { return ledger_; }
   // Whether anything waits for memory there.
   bool contended(DeviceId device) const;
-  // Whether idle hints matter to the next decide().
-  bool wants_idle(DeviceId device) const { return contended(device) || headroom_.is_short(device); }
+  // Whether hints matter to the next decide().
+  bool wants_hints(DeviceId device) const;
+  // The processes that have lately been let in to make a context there, and when.
+  const std::map<ClientId, TimePoint>& arrivals(DeviceId device) const {
+    return berths_.on(device).arrivals;
+  }
+  bool expects_context(DeviceId device) const { return !berths_.on(device).berths.empty(); }
+  // The queued guarantee whose room `job` would take with `bytes` more, or null.
+  const Admission* guarantee_ahead_of(JobId job, DeviceId device, Bytes bytes) const {
+    return precedence_.ahead_of(job, device, bytes);
+  }
+  // The client that must get through its step before the waiter's may go on, if any.
+  std::optional<ClientId> learner_ahead_of(const Waiter& waiter, TimePoint now) const {
+    return learners_.ahead_of(waiter, {waiter.device, now});
+  }
   // The room that is kept for contexts to come.
   Bytes kept(DeviceId device) const { return berths_.kept(device); }
   // What the daemon should hold for eager guarantees.
@@ -90,15 +109,25 @@ class Arbiter {
   Ledger ledger_;
   policy::PendingRequests requests_{ledger_};
   policy::Paces paces_{ledger_};
+  policy::Pulses pulses_;
+  policy::Learners learners_{ledger_, requests_, paces_, pulses_};
   policy::Berths berths_{ledger_};
   policy::Reclaimer reclaimer_{ledger_, actions_};
-  policy::TurnGiver turns_{ledger_, requests_, paces_, berths_, reclaimer_, actions_};
-  policy::Admissions admissions_{ledger_, reclaimer_, turns_, actions_};
-  policy::RoomForPeaks peaks_{ledger_, requests_, paces_, berths_, turns_};
+  policy::TurnGiver turns_{ledger_, requests_, paces_, pulses_, learners_, reclaimer_, actions_};
+  policy::Courtesy courtesy_{ledger_, requests_, paces_, pulses_, learners_, turns_};
+  policy::Guarantees guarantees_{ledger_, reclaimer_};
+  policy::Admissions admissions_{ledger_, reclaimer_, turns_, guarantees_, actions_};
+  policy::Precedence precedence_{ledger_, admissions_};
+  policy::TurnQueue turn_queue_{ledger_,    requests_, paces_,    learners_,  berths_,
+                                reclaimer_, turns_,    courtesy_, precedence_};
+  policy::RoomForPeaks peaks_{ledger_, requests_, paces_, learners_, berths_, turns_};
   policy::Starts starts_{ledger_, berths_, reclaimer_, turns_, peaks_, actions_};
   policy::Headroom headroom_{ledger_, berths_, reclaimer_, starts_};
-  policy::Granter granter_{ledger_, requests_, berths_, reclaimer_, turns_, headroom_, actions_};
-  policy::StallBreaker stalls_{ledger_, requests_, paces_, reclaimer_, turns_, headroom_, granter_};
+  policy::Granter granter_{ledger_, requests_,   paces_,      pulses_,     berths_,   reclaimer_,
+                           turns_,  turn_queue_, guarantees_, precedence_, headroom_, actions_};
+  policy::WaitGraph graph_{ledger_, requests_, reclaimer_, turn_queue_};
+  policy::StallBreaker stalls_{ledger_,     requests_,   learners_, reclaimer_, turns_,
+                               turn_queue_, precedence_, headroom_, granter_,   graph_};
 };
 
 }  // namespace vrampool

@@ -21,6 +21,10 @@ struct Card {
   Bytes headroom;
   // What is in use outside the pool, but for the memory of clients that have ended.
   Bytes outside;
+  // The part of that which is not known to be the clients' contexts, and so may go at any time.
+  Bytes foreign;
+  // How many clients have a context here.
+  uint64_t contexts = 0;
   // In use outside the pool, and expected back: the driver has yet to free it.
   Bytes returning;
   // It has been expected for longer than release_lag. A forked child may be keeping it.

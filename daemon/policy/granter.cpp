@@ -3,47 +3,72 @@
 namespace vrampool::policy {
 
 // The list under "A request that does not fit" in docs/sharing.md.
-Granter::Remedy Granter::remedy_for(const Waiter& waiter, Bytes missing, Round& round) const {
+std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Round& round) const {
   const TimePoint deadline = deadline_of(waiter);
   // Even a job whose `wait` is 0 gets idle chunks, and gives the driver a moment.
-  const auto idle_chunks_cover_it = [&] {
+  const auto idle_chunks_cover = [&](JobId job, Bytes bytes) {
     return round.now < deadline + reclaim_patience &&
-           reclaimer_.reclaimable(waiter.job, Donors::all, round) >= missing;
+           reclaimer_.reclaimable(job, Donors::all, round) >= bytes;
   };
-  const Duration grace = ledger_.device(waiter.device).grace_for_driver(missing);
+  const Bytes whole = ledger_.shortfall_of_growth(waiter.job, waiter.device, waiter.bytes);
+  const Bytes missing = shortfall(waiter);
+  const Duration grace =
+      waiter.reprieved ? driver_patience : ledger_.device(waiter.device).grace_for_driver(missing);
 
-  if (missing && !waiter.wait) return Remedy::own_idle_chunks;
-  if (!missing) return Remedy::free_capacity;
-  if (idle_chunks_cover_it()) return Remedy::others_idle_chunks;
-  if (headroom_.may_overdraw(waiter, missing)) return Remedy::headroom;
-  if (round.now < deadline + grace) return Remedy::wait;
-  return Remedy::error;
+  if (whole && !waiter.wait) return {Remedy::own_idle_chunks, whole};
+  if (!whole) return {Remedy::free_capacity, whole};
+  if (idle_chunks_cover(waiter.job, whole)) return {Remedy::others_idle_chunks, whole};
+  if (!missing) return {Remedy::askers_guarantee, missing};
+  if (waiter.on_behalf_of && idle_chunks_cover(waiter.blocked_job, missing)) {
+    return {Remedy::askers_idle_chunks, missing};
+  }
+  if (headroom_.may_overdraw(waiter, missing)) return {Remedy::headroom, missing};
+  return {round.now < deadline + grace ? Remedy::wait : Remedy::error, missing};
 }
 
 bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
-  const Bytes missing = shortfall(waiter);
-  switch (remedy_for(waiter, missing, round)) {
+  const auto [remedy, missing] = remedy_for(waiter, round);
+  switch (remedy) {
     case Remedy::own_idle_chunks:
       // Only its client can use those. It is told that the pool is full, and asks again if it must.
       return false;
     case Remedy::free_capacity:
+    case Remedy::askers_guarantee:
     case Remedy::headroom:
       return grant_in_order(waiter, round);
     case Remedy::others_idle_chunks:
       reclaimer_.reclaim_in_order(waiter.job, Donors::all, missing, round);
+      return false;
+    case Remedy::askers_idle_chunks:
+      reclaimer_.reclaim_in_order(waiter.blocked_job, Donors::all, missing, round);
       return false;
     case Remedy::wait:
       // Nobody is made to wait for the driver but those who must.
       if (!round.blocked_at && missing > ledger_.device(waiter.device).returning()) {
         round.blocked_at = ledger_.terms(waiter.job).priority;
       }
-      round.wants_yield |= turns_.freed_by_yields(waiter.job, round) >= missing;
+      if (turns_.freed_by_yields(waiter.job, round) >= missing) round.want_yields(missing);
       return false;
     case Remedy::error:
+      reprieve_those_in_its_way(waiter);
       refuse(waiter, Cause::timeout, round.now);
       return true;
   }
   return false;
+}
+
+// Two jobs whose other ranks are stuck in collectives wait for each other unseen, and their waits
+// run out together. The end of one is enough.
+void Granter::reprieve_those_in_its_way(const Waiter& refused) {
+  for (const DeviceId device : ledger_.devices()) {
+    const Bytes held = ledger_.job_on(refused.blocked_job, device).held;
+    for (const Waiter& other : requests_.on(device)) {
+      if (other.blocked_job != refused.blocked_job && held >= shortfall(other) &&
+          ledger_.job_on(other.blocked_job, refused.device).held >= shortfall(refused)) {
+        requests_.reprieve(other);
+      }
+    }
+  }
 }
 
 // ---- The queue
@@ -59,17 +84,15 @@ void Granter::serve(Round& round) {
 
 bool Granter::serve_next(Round& round) {
   const std::vector<Waiter>& queue = requests_.on(round.device);
-  for (const Waiter& waiter : queue) {
-    requests_.set_for_turn(waiter, turns_.needs_turn(waiter), round.now);
-  }
-  const Waiter* next_for_turn = turns_.next_in_line(round);
+  turn_queue_.sort_out(round);
+  const Waiter* next_for_turn = turn_queue_.next_in_line(round);
   for (const Waiter& waiter : queue) {
     if (round.now < waiter.not_before) {
       round.hopeful = true;
     } else if (const std::optional<Cap> cap = exceeded_cap(waiter)) {
       if (serve_over_cap(waiter, *cap, round)) return true;
     } else if (waiter.for_turn) {
-      if (&waiter == next_for_turn && turns_.serve(waiter, round)) return true;
+      if (&waiter == next_for_turn && turn_queue_.serve(waiter, round)) return true;
     } else if (serve_under_caps(waiter, round)) {
       return true;
     }
@@ -98,8 +121,9 @@ std::optional<Granter::Cap> Granter::exceeded_cap(const Waiter& waiter) const {
   const JobId job = waiter.job;
   const DeviceId device = waiter.device;
   const Bytes under_size = ledger_.device(device).size.beyond(ledger_.job_on(job, device).held);
+  const Bytes under_cap = ledger_.under_user_cap(job, device) + guarantees_.drawable(waiter);
   for (const Cap& cap : {Cap{ledger_.under_limit(job, device), Donors::same_job, Cause::limit},
-                         {ledger_.under_user_cap(job, device), Donors::same_user, Cause::user_cap},
+                         {under_cap, Donors::same_user, Cause::user_cap},
                          {under_size, Donors::same_job, Cause::oversize}}) {
     if (waiter.bytes > cap.room) return cap;
   }
@@ -123,18 +147,25 @@ bool Granter::serve_over_cap(const Waiter& waiter, const Cap& cap, Round& round)
 // ---- Free capacity
 
 Bytes Granter::shortfall(const Waiter& waiter) const {
-  const DeviceAccount& totals = ledger_.device(waiter.device);
-  const Bytes held = ledger_.job_on(waiter.job, waiter.device).held;
-  // Programs outside the pool can take the memory behind a promise.
-  return std::max(ledger_.shortfall(waiter.job, waiter.device, held + waiter.bytes),
-                  (totals.held + waiter.bytes).beyond(totals.capacity));
+  return ledger_.shortfall_of_growth(waiter.job, waiter.device, waiter.bytes,
+                                     guarantees_.drawable(waiter));
 }
 
-// Its place in the queue may delay a request, and never fails it.
+// Its place among the requests may delay one, and never fails it.
 bool Granter::grant_in_order(const Waiter& waiter, Round& round) {
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
-  const bool promised = own.held + waiter.bytes <= own.promised();
-  const bool late = waiter.wait && round.now >= deadline_of(waiter);
+  const bool promised = own.held + waiter.bytes <= own.promised() + guarantees_.drawable(waiter);
+  const bool late = waiter.wait && round.now >= waiter.since + ledger_.terms(waiter.job).wait;
+  if (const Admission* ahead = precedence_.ahead_of(waiter)) {
+    if (!late) {
+      requests_.note_withheld(waiter, round.now);
+      return false;
+    }
+    if (!precedence_.may_pass_in_the_end(waiter, *ahead)) {
+      refuse(waiter, Cause::timeout, round.now);
+      return true;
+    }
+  }
   if (!promised && !late && !may_pass(waiter, round)) return false;
   if (hold_back(waiter, round)) return false;
   grant(waiter, round.now);
@@ -149,14 +180,17 @@ bool Granter::may_pass(const Waiter& waiter, const Round& round) const {
                                ledger_.terms(waiter.job).priority >= *round.blocked_at);
 }
 
-// Kept room delays a request for no longer than its job waits, and never fails it.
-bool Granter::hold_back(const Waiter& waiter, Round& round) {
+Bytes Granter::in_kept_room(const Waiter& waiter) const {
   const DeviceAccount& totals = ledger_.device(waiter.device);
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
   const Bytes capacity = berths_.capacity_after(waiter.device);
-  if (capacity == totals.capacity || own.guarantee_covers(waiter.bytes)) return false;
-  const Bytes unguaranteed = waiter.bytes - own.unused_guarantee();
-  const Bytes excess = (totals.committed + unguaranteed).beyond(capacity);
+  if (capacity == totals.capacity || own.guarantee_covers(waiter.bytes)) return 0_B;
+  return (totals.committed + waiter.bytes - own.unused_guarantee()).beyond(capacity);
+}
+
+// Kept room delays a request for no longer than its job waits, and never fails it.
+bool Granter::hold_back(const Waiter& waiter, Round& round) {
+  const Bytes excess = in_kept_room(waiter).beyond(guarantees_.drawable(waiter));
   if (!excess) return false;
   if (!waiter.wait) return true;
 
@@ -186,10 +220,20 @@ Bytes Granter::room(JobId job, DeviceId device, TimePoint now) const {
 
 void Granter::grant(const Waiter& waiter, TimePoint now) {
   const Waiter taken = requests_.take(waiter, now);
-  ledger_.set_held(taken.client, taken.device,
-                   ledger_.held(taken.client, taken.device) + taken.bytes);
-  ledger_.count(taken.job, taken.device, [](Activity& activity) { ++activity.grants; });
-  headroom_.on_growth(taken.device, now);
+  const DeviceId device = taken.device;
+  if (precedence_.ahead_of(taken) != nullptr) precedence_.let_pass(taken.blocked_job);
+  const Bytes held = ledger_.job_on(taken.job, device).held;
+  const Bytes lacking =
+      std::max({ledger_.shortfall(taken.job, device, held + taken.bytes), in_kept_room(taken),
+                taken.bytes.beyond(ledger_.under_user_cap(taken.job, device))});
+  const Bytes drawn = std::min(lacking, guarantees_.drawable(taken));
+  ledger_.set_held(taken.client, device, ledger_.held(taken.client, device) + taken.bytes);
+  guarantees_.draw(taken.job, taken.blocked_job, device, drawn);
+  ledger_.count(taken.job, device, [](Activity& activity) { ++activity.grants; });
+  paces_.on_growth(taken.client, device, now);
+  pulses_.on_growth(taken.client, /*waited=*/taken.counted_to.has_value(), now);
+  turns_.on_growth(taken.client);
+  headroom_.on_growth(device, now);
   actions_.emplace_back(action::Grant{taken.ticket});
 }
 

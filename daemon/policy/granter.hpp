@@ -2,18 +2,27 @@
 #pragma once
 
 #include "daemon/policy/headroom.hpp"
+#include "daemon/policy/precedence.hpp"
+#include "daemon/policy/turn_queue.hpp"
 
 namespace vrampool::policy {
 
 class Granter {
  public:
-  Granter(Ledger& ledger, PendingRequests& requests, const Berths& berths, Reclaimer& reclaimer,
-          TurnGiver& turns, Headroom& headroom, std::vector<Action>& actions)
+  Granter(Ledger& ledger, PendingRequests& requests, Paces& paces, Pulses& pulses,
+          const Berths& berths, Reclaimer& reclaimer, TurnGiver& turns, TurnQueue& turn_queue,
+          Guarantees& guarantees, Precedence& precedence, Headroom& headroom,
+          std::vector<Action>& actions)
       : ledger_(ledger),
         requests_(requests),
+        paces_(paces),
+        pulses_(pulses),
         berths_(berths),
         reclaimer_(reclaimer),
         turns_(turns),
+        turn_queue_(turn_queue),
+        guarantees_(guarantees),
+        precedence_(precedence),
         headroom_(headroom),
         actions_(actions) {}
 
@@ -22,7 +31,7 @@ class Granter {
   // How much more the job could get, at most after a reclaim.
   Bytes room(JobId job, DeviceId device, TimePoint now) const;
 
-  // What the free capacity lacks for it.
+  // What the free capacity lacks for it, with what a guarantee would give up for it.
   Bytes shortfall(const Waiter& waiter) const;
   // Whether room that is kept for a context delays it. If so, idle chunks are asked for.
   bool hold_back(const Waiter& waiter, Round& round);
@@ -34,6 +43,9 @@ class Granter {
     own_idle_chunks,
     free_capacity,
     others_idle_chunks,
+    // These two are for a named segment, from the job that grows it.
+    askers_guarantee,
+    askers_idle_chunks,
     headroom,
     wait,
     error
@@ -46,26 +58,35 @@ class Granter {
     Cause cause;
   };
 
-  Remedy remedy_for(const Waiter& waiter, Bytes missing, Round& round) const;
+  // With the bytes that are missing for it.
+  std::pair<Remedy, Bytes> remedy_for(const Waiter& waiter, Round& round) const;
   // These give true once they have changed the queue or the ledger.
   bool serve_next(Round& round);
   bool serve_under_caps(const Waiter& waiter, Round& round);
   bool serve_over_cap(const Waiter& waiter, const Cap& cap, Round& round);
   bool grant_in_order(const Waiter& waiter, Round& round);
+  void reprieve_those_in_its_way(const Waiter& refused);
   void answer_those_that_do_not_wait(const Round& round);
 
   std::optional<Cap> exceeded_cap(const Waiter& waiter) const;
   bool may_pass(const Waiter& waiter, const Round& round) const;
+  // How far its growth would reach into the room that is kept for contexts.
+  Bytes in_kept_room(const Waiter& waiter) const;
   Bytes available(JobId job, DeviceId device, Bytes uncharged) const;
   TimePoint deadline_of(const Waiter& waiter) const {
-    return waiter.since + ledger_.terms(waiter.job).wait;
+    return std::max(waiter.since, waiter.withheld_at) + ledger_.terms(waiter.job).wait;
   }
 
   Ledger& ledger_;
   PendingRequests& requests_;
+  Paces& paces_;
+  Pulses& pulses_;
   const Berths& berths_;
   Reclaimer& reclaimer_;
   TurnGiver& turns_;
+  TurnQueue& turn_queue_;
+  Guarantees& guarantees_;
+  Precedence& precedence_;
   Headroom& headroom_;
   std::vector<Action>& actions_;
 };

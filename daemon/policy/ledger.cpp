@@ -22,12 +22,14 @@ void Ledger::update(JobId id, DeviceId device, Change change) {
   totals.held = totals.held + after.held - before.held;
   if (account.terms.named) totals.named = totals.named + after.held - before.held;
   totals.charged = totals.charged + after.charge() - before.charge();
+  totals.claimed = totals.claimed + after.claimed() - before.claimed();
   totals.committed = totals.committed + after.committed() - before.committed();
   totals.unmade = totals.unmade + unmade(after) - unmade(before);
   if (after.charge() && !before.charge()) totals.holders.insert(id);
   if (!after.charge()) totals.holders.erase(id);
   totals.peak.note(totals.held - totals.named);
   after.peak.note(after.held);
+  if (after.guarantee != before.guarantee) ++generation_;
 
   UserAccount& owner = users_[{account.user, device}];
   owner.charged = owner.charged + after.committed() - before.committed();
@@ -60,6 +62,20 @@ Bytes Ledger::shortfall(JobId job, DeviceId device, Bytes charge) const {
   return extra ? (totals.charged + extra).beyond(totals.capacity) : 0_B;
 }
 
+Bytes Ledger::shortfall_beside_claims(JobId job, DeviceId device, Bytes charge) const {
+  const DeviceAccount& totals = this->device(device);
+  const JobOnDevice& own = job_on(job, device);
+  if (charge <= own.charge()) return 0_B;
+  return (totals.claimed - own.claimed() + charge).beyond(totals.capacity);
+}
+
+Bytes Ledger::shortfall_of_growth(JobId job, DeviceId device, Bytes more, Bytes released) const {
+  const DeviceAccount& totals = this->device(device);
+  // Programs outside the pool can take the memory behind a promise.
+  return std::max(shortfall(job, device, job_on(job, device).held + more).beyond(released),
+                  (totals.held + more).beyond(totals.capacity));
+}
+
 void Ledger::set_capacity(DeviceId device, Bytes size, Bytes capacity) {
   devices_[number(device)].size = size;
   devices_[number(device)].capacity = capacity;
@@ -86,8 +102,16 @@ void Ledger::raise_guarantee(JobId id, DeviceId device, Bytes guarantee) {
   update(id, device, [&](JobOnDevice& job) { job.guarantee = std::max(job.guarantee, guarantee); });
 }
 
+void Ledger::lower_guarantee(JobId id, DeviceId device, Bytes by) {
+  update(id, device, [&](JobOnDevice& job) { job.guarantee -= by; });
+}
+
 void Ledger::set_claim(JobId id, DeviceId device, Bytes claim) {
-  update(id, device, [&](JobOnDevice& job) { job.claim = claim; });
+  const bool courtesy = terms(id).courtesy;
+  update(id, device, [&](JobOnDevice& job) {
+    job.claim = courtesy ? 0_B : claim;
+    job.courtesy_claim = courtesy ? claim : 0_B;
+  });
 }
 
 void Ledger::remove_job(JobId id) {
@@ -95,6 +119,7 @@ void Ledger::remove_job(JobId id) {
     update(id, device, [](JobOnDevice& job) { job = {}; });
   }
   jobs_.erase(id);
+  ++generation_;
 }
 
 void Ledger::add_client(ClientId id, JobId job) {
@@ -157,6 +182,7 @@ std::optional<Miscount> Ledger::audit(DeviceId device) const {
     Bytes of_clients;
     for (const ClientId member : account.clients) of_clients += held(member, device);
     expect_sum("a job's held bytes are not its clients'", job.held, of_clients);
+    sums.claimed += job.claimed();
     if (!job.charge()) continue;
     expect("a job with a charge is not among the holders", totals.holders.count(id), 1);
     ++holders;
@@ -173,6 +199,7 @@ std::optional<Miscount> Ledger::audit(DeviceId device) const {
   expect_sum("a device's held bytes are not its jobs'", totals.held, sums.held);
   expect_sum("a device's named bytes are not its segments'", totals.named, sums.named);
   expect_sum("a device's charges are not its jobs'", totals.charged, sums.charged);
+  expect_sum("a device's claims are not its jobs'", totals.claimed, sums.claimed);
   expect_sum("a device's commitments are not its jobs'", totals.committed, sums.committed);
   expect_sum("a device's unmade bytes are not its jobs'", totals.unmade, sums.unmade);
 

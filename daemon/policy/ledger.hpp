@@ -33,11 +33,16 @@ enum class Turns : uint8_t { none, declared, learned };
 struct Terms {
   int priority = 0;
   Duration wait{};
+  // Those that it has asked for.
   Turns turns = Turns::none;
+  // It has not, and takes turns all the same while the device is tight.
+  bool courtesy = false;
   bool eager = false;
   // The account of a named segment: it holds and grows like a job, and gives nothing back.
   bool named = false;
   std::vector<Allowance> devices;
+
+  bool takes_turns() const { return courtesy || turns != Turns::none; }
 };
 
 // The highest value since the last rotation but one.
@@ -57,12 +62,15 @@ struct JobOnDevice {
   Bytes held;
   Bytes guarantee;  // as far as it has been admitted
   Bytes claim;
+  // No charge: only the jobs that take turns keep out of it.
+  Bytes courtesy_claim;
   bool eager = false;
   RecentPeak peak;
   Activity activity;
 
   Bytes promised() const { return std::max(guarantee, claim); }
   Bytes charge() const { return std::max(held, promised()); }
+  Bytes claimed() const { return std::max(charge(), courtesy_claim); }
   // The charge outside a turn.
   Bytes committed() const { return std::max(held, guarantee); }
   Bytes unused_guarantee() const { return guarantee.beyond(held); }
@@ -81,6 +89,8 @@ struct ClientAccount {
   std::vector<Bytes> held;
   // An absent client keeps its bytes, but cannot be asked for them.
   bool present = true;
+  // Where it has said that it has a context.
+  std::set<DeviceId> contexts;
 };
 
 // A user on one device. Claims are left out: they last for seconds.
@@ -95,6 +105,7 @@ struct DeviceAccount {
   Bytes held;
   Bytes named;  // the part of `held` that is in named segments
   Bytes charged;
+  Bytes claimed;            // what would be charged if courtesy claims were
   Bytes committed;          // what would be charged with no turn running
   Bytes unmade;             // what eager guarantees cover beyond their jobs' chunks
   std::set<JobId> holders;  // the jobs with a charge
@@ -127,6 +138,7 @@ class Ledger {
   const DeviceAccount& device(DeviceId id) const { return devices_[number(id)]; }
   const JobAccount& job(JobId id) const { return jobs_.at(id); }
   const ClientAccount& client(ClientId id) const { return clients_.at(id); }
+  bool has_client(ClientId id) const { return clients_.contains(id); }
   JobId job_of(ClientId id) const { return client(id).job; }
   const Terms& terms(JobId id) const { return job(id).terms; }
   const JobOnDevice& job_on(JobId id, DeviceId device) const {
@@ -145,6 +157,12 @@ class Ledger {
   Bytes under_user_cap(JobId job, DeviceId device) const;
   // What is missing for the job to be charged `charge`.
   Bytes shortfall(JobId job, DeviceId device, Bytes charge) const;
+  // The same, with the others' courtesy claims left whole.
+  Bytes shortfall_beside_claims(JobId job, DeviceId device, Bytes charge) const;
+  // What is missing for it to hold `more`, with `released` taken off the charges.
+  Bytes shortfall_of_growth(JobId job, DeviceId device, Bytes more, Bytes released = {}) const;
+  // Counts the changes to guarantees, and the jobs that have ended.
+  uint64_t generation() const { return generation_; }
   // Adds up every total afresh, in time linear in the clients, and gives the first that is wrong.
   std::optional<Miscount> audit() const;
 
@@ -154,11 +172,14 @@ class Ledger {
   // Lowers the job's guarantees to those of `terms`. Only raise_guarantee() raises one.
   void set_terms(JobId id, Terms terms);
   void raise_guarantee(JobId id, DeviceId device, Bytes guarantee);
+  void lower_guarantee(JobId id, DeviceId device, Bytes by);
+  // Of the kind that its terms say.
   void set_claim(JobId id, DeviceId device, Bytes claim);
   // It has no client left.
   void remove_job(JobId id);
   void add_client(ClientId id, JobId job);
   void set_present(ClientId id, bool present) { clients_.at(id).present = present; }
+  void note_context(ClientId id, DeviceId device) { clients_.at(id).contexts.insert(device); }
   void set_held(ClientId id, DeviceId device, Bytes held);
   void remove_client(ClientId id);
 
@@ -180,6 +201,7 @@ class Ledger {
   std::unordered_map<JobId, JobAccount> jobs_;
   std::unordered_map<ClientId, ClientAccount> clients_;
   std::map<std::pair<uid_t, DeviceId>, UserAccount> users_;
+  uint64_t generation_ = 0;
 };
 
 }  // namespace vrampool

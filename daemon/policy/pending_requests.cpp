@@ -2,20 +2,18 @@
 
 namespace vrampool::policy {
 
-bool PendingRequests::any_waits(DeviceId device) const {
-  return std::ranges::any_of(on(device), &Waiter::wait);
-}
-
-bool PendingRequests::waits(ClientId client, DeviceId device) const {
-  return std::ranges::any_of(
-      on(device), [&](const Waiter& waiter) { return waiter.client == client && waiter.wait; });
-}
-
 void PendingRequests::add(const Request& request, TimePoint since) {
   Waiter waiter{request};
   waiter.job = ledger_.job_of(request.client);
+  waiter.blocked_job = ledger_.job_of(waiter.blocked_client());
   waiter.since = since;
   queues_[number(request.device)].push_back(waiter);
+  if (waiter.wait) waiting_[number(waiter.device)].insert(waiter.client);
+}
+
+void PendingRequests::note_gone(const Waiter& waiter) {
+  std::multiset<ClientId>& waiting = waiting_[number(waiter.device)];
+  if (waiter.wait) waiting.erase(waiting.find(waiter.client));
 }
 
 void PendingRequests::sort(DeviceId device) {
@@ -24,19 +22,20 @@ void PendingRequests::sort(DeviceId device) {
   });
 }
 
-// A job's `wait` starts when its request leaves the queue for turns.
+// Unless that is a courtesy, a job's `wait` starts when its request leaves the queue for turns.
 void PendingRequests::set_for_turn(const Waiter& waiter, bool for_turn, TimePoint now) {
   if (waiter.for_turn == for_turn) return;
   count_wait(waiter, now);
   Waiter& changed = *place_of(waiter);
   changed.for_turn = for_turn;
-  changed.since = now;
+  if (!ledger_.terms(waiter.job).courtesy) changed.since = now;
   if (changed.counted_to) changed.counted_to = now;
 }
 
 Waiter PendingRequests::take(const Waiter& waiter, TimePoint now) {
   const Waiter taken = waiter;
   count_wait(taken, now);
+  note_gone(taken);
   queues_[number(taken.device)].erase(place_of(waiter));
   return taken;
 }

@@ -64,6 +64,11 @@ Bytes Reclaimer::to_give(JobId giver, JobId job, Donors donors, const Round& rou
     const JobOnDevice& theirs = ledger_.job_on(giver, round.device);
     return std::min(idle(giver, round), theirs.held.beyond(theirs.guarantee));
   }
+  if (donors == Donors::unclaimed) {
+    if (giver == job) return 0_B;
+    const JobOnDevice& theirs = ledger_.job_on(giver, round.device);
+    return std::min(idle_beyond_promise(giver, round), theirs.held.beyond(theirs.courtesy_claim));
+  }
   if (giver == job) return donors == Donors::other_jobs ? 0_B : idle(job, round);
   if (donors == Donors::same_job ||
       (donors == Donors::same_user && ledger_.job(giver).user != ledger_.job(job).user)) {

@@ -13,7 +13,8 @@ constexpr Duration reclaim_patience = 2s;
 namespace policy {
 
 // Whose idle chunks would help. Outside the pool, those under a claim are as good as any.
-enum class Donors : uint8_t { same_job, same_user, other_jobs, all, any_unguaranteed };
+// `unclaimed` are the other jobs', beyond their courtesy claims too.
+enum class Donors : uint8_t { same_job, same_user, other_jobs, unclaimed, all, any_unguaranteed };
 
 class Reclaimer {
  public:

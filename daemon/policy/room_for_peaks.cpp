@@ -8,7 +8,8 @@ bool RoomForPeaks::would_be_taken(JobId job, const Round& round) const {
   const Bytes capacity = berths_.capacity_after(device, totals.card.context);
   if (capacity == totals.capacity) return false;
   // Turns that run side by side need their claims at the same time.
-  if (turns_.holders(device).size() > 1 && totals.charged > capacity) return true;
+  const Bytes claimed = ledger_.terms(job).takes_turns() ? totals.claimed : totals.charged;
+  if (claimed > capacity && run_side_by_side(job, round)) return true;
 
   // Its own peak must not depend on the end of jobs that may be queued behind it.
   const Bytes own_peak = std::min(ledger_.allowance(job, device).peak, totals.capacity);
@@ -26,8 +27,12 @@ bool RoomForPeaks::would_be_taken(JobId job, const Round& round) const {
   };
   const auto loses_room = [&](ClientId client, Duration new_for) {
     const JobId other = ledger_.job_of(client);
-    if (other == job || ledger_.terms(other).turns == Turns::none) return false;
-    const Bytes peak = expected_peak(client, device, is_new(client, new_for));
+    const Terms& theirs = ledger_.terms(other);
+    if (other == job || !theirs.takes_turns()) return false;
+    if (theirs.courtesy && !ledger_.terms(job).takes_turns()) return false;
+    const Bytes peak = theirs.courtesy ? peak_out_of_courtesy(client, round)
+                                       : expected_peak(client, device, is_new(client, new_for));
+    if (theirs.courtesy && !peak) return false;
     // One that holds nothing can wait for the others to end.
     const bool resident = !!ledger_.job_on(other, device).held;
     return peak + (resident ? floors - turns_.floor_of(other, round) : 0_B) > capacity;
@@ -53,6 +58,41 @@ Bytes RoomForPeaks::expected_peak(ClientId client, DeviceId device, bool is_new)
   if (!is_new || !paces_.learning(client)) return pace.high;
   // An optimizer's state comes at the end of the first step, and so adds to the second.
   return std::min(with_margin(pace.high), paces_.full_claim(client, device));
+}
+
+Bytes RoomForPeaks::peak_out_of_courtesy(ClientId client, const Round& round) const {
+  const DeviceId device = round.device;
+  const ClientAccount& account = ledger_.client(client);
+  const bool holds = !!ledger_.held(client, device);
+  const bool is_about_to = berths_.on(device).arrivals.contains(client) &&
+                           paces_.of(client).steps == 0 && !paces_.record(client).held &&
+                           !std::ranges::max(account.held);
+  if (!holds && !is_about_to) return 0_B;
+  // Between loading its weights and its first batch, a job looks like one that has done its work.
+  const bool is_starting = is_crowded(device) && learners_.is_warming_up(client, round);
+  if (!is_starting && learners_.rests(client, round, /*between_steps=*/true)) return 0_B;
+  if (is_crowded(device) && (!holds || learners_.explores(client, round))) {
+    return std::min(ledger_.ceiling(account.job, device), ledger_.device(device).capacity);
+  }
+  const Bytes high = paces_.of(client).steps != 0 ? paces_.high_lately(client, device) : 0_B;
+  // The newcomer's peak may be the larger, and a context that has been made cannot be taken back.
+  return is_crowded(device) ? with_margin(high) : high;
+}
+
+// Whether contexts are so much of the card that it is worth waiting to see a peak.
+bool RoomForPeaks::is_crowded(DeviceId device) const {
+  const Card& card = ledger_.device(device).card;
+  const Bytes contexts = card.outside + berths_.kept(device) + card.context;
+  return contexts > (card.left + card.outside) / roomy_share;
+}
+
+bool RoomForPeaks::run_side_by_side(JobId job, const Round& round) const {
+  const auto counts = [&](ClientId holder) {
+    return !turns_.turn_of(holder, round.device)->courtesy ||
+           (ledger_.terms(job).takes_turns() &&
+            !learners_.rests(holder, round, /*between_steps=*/true));
+  };
+  return std::ranges::count_if(turns_.holders(round.device), counts) > 1;
 }
 
 // A job that takes turns is sure to need a GPU, and queues for as long as others may yet end. But

@@ -19,8 +19,10 @@ struct Round {
   bool reclaiming = false;
   // The priority of the first request that cannot be served.
   std::optional<int> blocked_at;
-  // Something waits that the end of a turn would serve.
-  bool wants_yield = false;
+  // How much the end of turns must free for something that waits.
+  Bytes wanted_by_yield;
+  // That will not wait for much longer, so turns are cut short.
+  bool hurry = false;
   // A start waits for no more than idle chunks.
   bool clears_for_start = false;
   // Some request will be served, or refused, without any holder's help.
@@ -32,6 +34,8 @@ struct Round {
     std::optional<Bytes> by_reclaim;
     std::optional<Bytes> by_yield;
   } sums;
+
+  void want_yields(Bytes bytes) { wanted_by_yield = std::max(wanted_by_yield, bytes); }
 };
 
 // One for each device, in their order.

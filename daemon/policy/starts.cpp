@@ -97,7 +97,7 @@ bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
       berths_.keep_while_clearing(device);
       round.clears_for_start = true;
     } else {
-      round.wants_yield |= yield_would_help(start, round);
+      if (yield_would_help(start, round)) round.want_yields(max_size);
     }
   }
   if (goes) actions_.emplace_back(action::Begin{start.ticket});
@@ -134,8 +134,8 @@ bool Starts::is_behind_turns(const Start& start, const Round& round) const {
 }
 
 bool Starts::yield_would_help(const Start& start, Round& round) const {
-  if (is_behind_turns(start, round)) return turns_.holders(round.device).size() > 1;
   const JobId job = ledger_.job_of(start.client);
+  if (is_behind_turns(start, round)) return peaks_.run_side_by_side(job, round);
   return lack_for_context(job, round.device) <= turns_.freed_by_yields(job, round);
 }
 

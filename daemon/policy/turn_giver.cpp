@@ -1,126 +1,105 @@
 #include "daemon/policy/turn_giver.hpp"
 
 namespace vrampool::policy {
+namespace {
 
-// ---- Who is next
+// The steps of a notebook are as long as its user's pauses.
+constexpr Duration longest_courtesy_step = 10s;
 
-bool TurnGiver::needs_turn(const Waiter& waiter) const {
-  return ledger_.terms(waiter.job).turns != Turns::none &&
-         !takers_.at(waiter.client).has_turn_on(waiter.device) &&
-         !ledger_.job_on(waiter.job, waiter.device).guarantee_covers(waiter.bytes);
-}
+}  // namespace
 
-const Waiter* TurnGiver::next_in_line(Round& round) const {
-  const Waiter* next = nullptr;
-  for (const Waiter& waiter : requests_.on(round.device)) {
-    if (!waiter.for_turn || (next != nullptr && next->ticket < waiter.ticket)) continue;
-    const Bytes missing = shortfall(waiter, paces_.high_mark(waiter), /*beside_others=*/false);
-    if (!missing || missing <= freed_by_yields(waiter.job, round)) next = &waiter;
-  }
-  return next;
-}
-
-bool TurnGiver::serve(const Waiter& waiter, Round& round) {
-  const DeviceId device = waiter.device;
-  const std::set<ClientId>& running = holders(device);
-  Bytes wanted = paces_.high_mark(waiter);
-  // Beside other turns, all claims must fit in full. A learner's is of everything, so it never
-  // does.
-  if (!running.empty()) wanted = std::max(wanted, paces_.full_claim(waiter.client, device));
-  for (const ClientId holder : running) {
-    if (requests_.waits(holder, device)) return false;
-    const Bytes charge = ledger_.job_on(ledger_.job_of(holder), device).charge();
-    wanted += paces_.full_claim(holder, device).beyond(charge);
-  }
-
-  const Bytes missing = shortfall(waiter, wanted, /*beside_others=*/!running.empty());
-  if (!missing && !round.reclaiming) {
-    for (const ClientId holder : running) fit_claim(holder);
-    start(waiter.client, device, round.now);
-    return true;
-  }
-  if (!missing || !waiter.wait) return false;
-  if (missing <= reclaimer_.reclaimable(waiter.job, Donors::other_jobs, round)) {
-    reclaimer_.reclaim_in_order(waiter.job, Donors::other_jobs, missing, round);
-  } else {
-    round.wants_yield = true;
-  }
-  return false;
-}
-
-// A turn that adds to what is there, by a new floor or a second claim, must still fit once the
-// expected contexts have come.
-Bytes TurnGiver::shortfall(const Waiter& waiter, Bytes wanted, bool beside_others) const {
-  const DeviceId device = waiter.device;
-  if (beside_others || !ledger_.job_on(waiter.job, device).held) {
-    wanted += ledger_.device(device).capacity - berths_.capacity_after(device);
-  }
-  return ledger_.shortfall(waiter.job, device, wanted);
+const Turn* TurnGiver::turn_of(ClientId client, DeviceId device) const {
+  const std::optional<Turn>& turn = takers_.at(client).turn;
+  return turn && turn->device == device ? &*turn : nullptr;
 }
 
 Bytes TurnGiver::floor_of(JobId job, const Round& round) const {
   const JobOnDevice& own = ledger_.job_on(job, round.device);
   Bytes floor = own.held - reclaimer_.idle(job, round);
   for (const ClientId client : ledger_.job(job).clients) {
-    if (!takers_.at(client).has_turn_on(round.device)) continue;
+    if (turn_of(client, round.device) == nullptr) continue;
     if (const Pace& pace = paces_.of(client); pace.steps != 0) floor = std::min(floor, pace.floor);
   }
   return std::max(floor, own.guarantee);
 }
 
 Bytes TurnGiver::freed_by_yields(JobId job, Round& round) const {
-  const auto above_floor = [&](JobId holder) {
-    return ledger_.job_on(holder, round.device).charge() - floor_of(holder, round);
-  };
-  std::optional<Bytes>& of_all = round.sums.by_yield;
-  if (!of_all) {
-    of_all = 0_B;
-    for (const JobId holder : ledger_.device(round.device).holders) *of_all += above_floor(holder);
+  return freed_by_yields(round) - above_floor(job, round);
+}
+
+Bytes TurnGiver::freed_by_yields(Round& round) const {
+  std::optional<Bytes>& sum = round.sums.by_yield;
+  if (!sum) {
+    sum = 0_B;
+    for (const JobId job : ledger_.device(round.device).holders) *sum += above_floor(job, round);
   }
-  return *of_all - above_floor(job);
+  return *sum;
 }
 
 // ---- A turn and its claim
 
-void TurnGiver::start(ClientId client, DeviceId device, TimePoint now) {
-  end(client);
+void TurnGiver::start(const Waiter& waiter, TimePoint now) {
+  const auto [client, device] = std::pair{waiter.client, waiter.device};
   let_go_on(client);
   restore(client, device, 0_B, now);
   fit_claim(client);
-  ledger_.count(ledger_.job_of(client), device, [](Activity& activity) { ++activity.turns; });
+  // A courtesy that nobody has waited for is no news.
+  if (takers_.at(client).turn->courtesy && !waiter.counted_to) return;
+  ledger_.count(waiter.job, device, [](Activity& activity) { ++activity.turns; });
 }
 
-void TurnGiver::restore(ClientId client, DeviceId device, Bytes claim, TimePoint now) {
-  takers_.at(client).turn = Turn{.device = device, .began = now, .step_began = now};
-  devices_[number(device)].holders.insert(client);
-  ledger_.set_claim(ledger_.job_of(client), device, claim);
-}
-
-// As much of the full claim as is not charged to others.
-void TurnGiver::fit_claim(ClientId client) {
-  const DeviceId device = takers_.at(client).turn->device;
+void TurnGiver::restore(ClientId client, DeviceId device, Bytes claim, TimePoint began) {
+  end(client);
   const JobId job = ledger_.job_of(client);
-  const DeviceAccount& totals = ledger_.device(device);
-  const Bytes room = totals.capacity.beyond(totals.charged - ledger_.job_on(job, device).charge());
-  ledger_.set_claim(job, device, std::min(paces_.full_claim(client, device), room));
+  Taker& taker = takers_.at(client);
+  taker.turn = Turn{device, began, began, ledger_.terms(job).courtesy};
+  taker.handed_on = false;
+  devices_[number(device)].holders.insert(client);
+  ledger_.set_claim(job, device, claim);
+}
+
+void TurnGiver::fit_claim(ClientId client, Bytes least) {
+  const Turn& turn = *takers_.at(client).turn;
+  const JobId job = ledger_.job_of(client);
+  const DeviceAccount& totals = ledger_.device(turn.device);
+  const JobOnDevice& own = ledger_.job_on(job, turn.device);
+  const Bytes of_others =
+      turn.courtesy ? totals.claimed - own.claimed() : totals.charged - own.charge();
+  const Bytes fits =
+      std::min(paces_.full_claim(client, turn.device), totals.capacity.beyond(of_others));
+  ledger_.set_claim(job, turn.device, std::max(fits, least));
 }
 
 // The youngest claim gives way first, so that the oldest may stay whole.
 void TurnGiver::on_capacity_fell(DeviceId device) {
   const DeviceAccount& totals = ledger_.device(device);
   for (auto client = holders(device).rbegin(); client != holders(device).rend(); ++client) {
+    if (turn_of(*client, device)->courtesy) continue;
     const JobId job = ledger_.job_of(*client);
     const Bytes excess = totals.charged.beyond(totals.capacity);
     ledger_.set_claim(job, device, ledger_.job_on(job, device).claim.beyond(excess));
   }
 }
 
+void TurnGiver::cut_courtesy_claims(DeviceId device) {
+  const DeviceAccount& totals = ledger_.device(device);
+  for (auto client = holders(device).rbegin(); client != holders(device).rend(); ++client) {
+    const Bytes excess = totals.claimed.beyond(std::max(totals.capacity, totals.charged));
+    if (!excess) return;
+    const JobId job = ledger_.job_of(*client);
+    const JobOnDevice& own = ledger_.job_on(job, device);
+    if (own.courtesy_claim <= own.charge()) continue;
+    ledger_.set_claim(job, device, std::max(own.charge(), own.courtesy_claim.beyond(excess)));
+  }
+}
+
 void TurnGiver::on_terms(JobId job) {
+  const Terms& terms = ledger_.terms(job);
   for (const ClientId client : ledger_.job(job).clients) {
-    if (!takers_.at(client).turn) continue;
-    if (ledger_.terms(job).turns != Turns::none) {
+    const std::optional<Turn>& turn = takers_.at(client).turn;
+    if (turn && terms.takes_turns() && turn->courtesy == terms.courtesy) {
       fit_claim(client);
-    } else {
+    } else if (turn || !terms.takes_turns()) {
       let_go_on(client);
       end(client);
     }
@@ -130,12 +109,13 @@ void TurnGiver::on_terms(JobId job) {
 void TurnGiver::on_step(ClientId client, bool yielded, TimePoint now) {
   Taker& taker = takers_.at(client);
   if (yielded) taker.yield_asked_at.reset();
-  if (!taker.turn) return;
-  const Duration step = now - std::exchange(taker.turn->step_began, now);
-  taker.longest_step = std::max(taker.longest_step, step);
+  if (taker.turn) {
+    const Duration step = now - std::exchange(taker.turn->step_began, now);
+    taker.longest_step = std::max(taker.longest_step, step);
+  }
   if (yielded) {
-    end(client);
-  } else {
+    hand_on(client);
+  } else if (taker.turn) {
     fit_claim(client);
   }
 }
@@ -147,23 +127,71 @@ bool TurnGiver::steer(const Round& round, bool contended) {
   // A request stands for as long as anyone waits. A job that marks no steps shows its floor only
   // for moments, and would otherwise keep its turn for ever.
   const bool stands = here.yield_asked && contended;
-  if (!here.yield_asked && !round.wants_yield) return false;
-  here.yield_asked = round.wants_yield || stands;
+  if (!here.yield_asked && !round.wanted_by_yield) return false;
+  here.yield_asked = round.wanted_by_yield || stands;
+  const std::set<ClientId> wanted = wanted_turns(round);
   for (const ClientId client : here.holders) {
-    const Taker& taker = takers_.at(client);
-    if (round.wants_yield && round.now >= taker.turn->began + turn_length) {
+    const Turn& turn = *takers_.at(client).turn;
+    const bool is_up = round.now >= turn.began + turn_length || (round.hurry && turn.courtesy);
+    if (is_up && wanted.contains(client)) {
       ask_to_yield(client, round.now);
     } else if (!stands) {
       let_go_on(client);
     }
-    if (taker.yield_asked_at && !requests_.waits(client, round.device) &&
-        round.now >= *taker.yield_asked_at + std::max(turn_length, 2 * taker.longest_step)) {
-      // The request to yield stands, so that it still gives up its idle chunks at a step's end.
-      end(client);
-      return true;
-    }
+    if (has_overstayed(client, round) && take_back(client, round)) return true;
   }
   return false;
+}
+
+// Of those that are a courtesy, the oldest, and none that makes no difference.
+std::set<ClientId> TurnGiver::wanted_turns(const Round& round) const {
+  if (!round.wanted_by_yield) return {};
+  std::set<ClientId> wanted;
+  std::vector<std::tuple<TimePoint, ClientId, Bytes>> courtesies;
+  Bytes freed;
+  for (const ClientId client : holders(round.device)) {
+    const Turn& turn = *takers_.at(client).turn;
+    const JobId job = ledger_.job_of(client);
+    const Bytes gain = ledger_.job_on(job, round.device).claimed() - floor_of(job, round);
+    if (turn.courtesy && (!gain || requests_.waits(client, round.device))) continue;
+    if (turn.courtesy) courtesies.emplace_back(turn.began, client, gain);
+    wanted.insert(client);
+    freed += gain;
+  }
+  std::ranges::sort(courtesies, std::greater{});
+  for (const auto& [began, client, gain] : courtesies) {
+    if (freed - gain < round.wanted_by_yield) continue;
+    freed -= gain;
+    wanted.erase(client);
+  }
+  return wanted;
+}
+
+bool TurnGiver::has_overstayed(ClientId client, const Round& round) const {
+  const Taker& taker = takers_.at(client);
+  if (!taker.yield_asked_at || requests_.waits(client, round.device)) return false;
+  Duration step = taker.longest_step;
+  if (taker.turn->courtesy) {
+    if (learners_.explores(client, round)) return false;
+    step = std::min(pulses_.of(client).step_time, longest_courtesy_step);
+  }
+  return round.now >= *taker.yield_asked_at + std::max(turn_length, 2 * step);
+}
+
+// True if that has changed anything.
+bool TurnGiver::take_back(ClientId client, const Round& round) {
+  if (takers_.at(client).turn->courtesy || !learners_.is_warming_up(client, round)) {
+    // The request to yield stands, so that it still gives up its idle chunks at a step's end.
+    hand_on(client);
+    return true;
+  }
+  // A second turn might leave neither a way to its end. Jobs that take none cannot wait so long.
+  const JobId job = ledger_.job_of(client);
+  const JobOnDevice& own = ledger_.job_on(job, round.device);
+  if (own.claim <= own.held || (!round.blocked_at && requests_.any_waits(round.device)))
+    return false;
+  ledger_.set_claim(job, round.device, own.held);
+  return true;
 }
 
 void TurnGiver::ask_to_yield(ClientId client, TimePoint now) {
@@ -176,6 +204,11 @@ void TurnGiver::ask_to_yield(ClientId client, TimePoint now) {
 void TurnGiver::let_go_on(ClientId client) {
   if (!std::exchange(takers_.at(client).yield_asked_at, std::nullopt)) return;
   actions_.emplace_back(action::Yield{client, false});
+}
+
+void TurnGiver::hand_on(ClientId client) {
+  end(client);
+  takers_.at(client).handed_on = true;
 }
 
 void TurnGiver::end(ClientId client) {
@@ -196,14 +229,15 @@ std::optional<Miscount> TurnGiver::audit() const {
     const std::set<ClientId>& listed = holders(device);
     size_t turns = 0;
     for (const auto& [client, taker] : takers_) {
-      if (!taker.has_turn_on(device)) continue;
+      if (!taker.turn || taker.turn->device != device) continue;
       if (!listed.contains(client)) return Miscount{"a turn's holder is not listed", 0, 1};
       ++turns;
     }
     if (turns != listed.size()) return Miscount{"a holder has no turn", listed.size(), turns};
     const auto has_turn = [&](ClientId client) { return listed.contains(client); };
     for (const JobId job : ledger_.device(device).holders) {
-      const Bytes claim = ledger_.job_on(job, device).claim;
+      const JobOnDevice& own = ledger_.job_on(job, device);
+      const Bytes claim = own.claim + own.courtesy_claim;
       if (claim && std::ranges::none_of(ledger_.job(job).clients, has_turn)) {
         return Miscount{"a job has a claim and no turn", claim.count(), 0};
       }

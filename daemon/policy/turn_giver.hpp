@@ -1,33 +1,33 @@
-// Decides a turn: who has the next, what it claims, and when it ends. Jobs with a peak grow only
-// during a turn, so that they share the room for one peak.
+// The turns that are running: what each claims, and when it ends. Jobs that take turns grow only
+// during one, so that they share the room for one peak.
 #pragma once
 
 #include "daemon/policy/berths.hpp"
-#include "daemon/policy/paces.hpp"
+#include "daemon/policy/learners.hpp"
 #include "daemon/policy/reclaimer.hpp"
 
-namespace vrampool {
+namespace vrampool::policy {
 
-// How long a turn lasts at least, unless its holder leaves.
-constexpr Duration turn_length = 2s;
-
-namespace policy {
-
-// A client's leave to grow on one device. Its claim is a charge, and so is on the ledger.
+// A client's leave to grow on one device. Its claim is on the ledger.
 struct Turn {
   DeviceId device{};
   TimePoint began;
   TimePoint step_began;
+  bool courtesy = false;
+  // Its job's wait ran out in the queue, so it grows with no regard to the others' claims.
+  bool overdue = false;
 };
 
 class TurnGiver {
  public:
   TurnGiver(Ledger& ledger, const PendingRequests& requests, const Paces& paces,
-            const Berths& berths, Reclaimer& reclaimer, std::vector<Action>& actions)
+            const Pulses& pulses, const Learners& learners, const Reclaimer& reclaimer,
+            std::vector<Action>& actions)
       : ledger_(ledger),
         requests_(requests),
         paces_(paces),
-        berths_(berths),
+        pulses_(pulses),
+        learners_(learners),
         reclaimer_(reclaimer),
         actions_(actions),
         devices_(ledger.device_count()) {}
@@ -36,29 +36,40 @@ class TurnGiver {
   // What it was told on an earlier connection no longer counts.
   void forget_yield(ClientId client) { takers_.at(client).yield_asked_at.reset(); }
   void remove_client(ClientId client);
-  // These three follow the change that they tell of.
+  // These four follow the change that they tell of.
   void on_capacity_fell(DeviceId device);
+  void on_growth(ClientId client) { takers_.at(client).handed_on = false; }
   void on_terms(JobId job);
   void on_step(ClientId client, bool yielded, TimePoint now);
-  void restore(ClientId client, DeviceId device, Bytes claim, TimePoint now);
 
   const std::set<ClientId>& holders(DeviceId device) const {
     return devices_[number(device)].holders;
   }
-  bool needs_turn(const Waiter& waiter) const;
+  // Null unless it has one there.
+  const Turn* turn_of(ClientId client, DeviceId device) const;
+  bool has_turn_anywhere(ClientId client) const { return takers_.at(client).turn.has_value(); }
+  // Whether its last turn was handed on, or taken for not being so, and it has not grown since.
+  bool has_handed_on(ClientId client) const { return takers_.at(client).handed_on; }
   // What the job would be charged with no idle chunk and no turn.
   Bytes floor_of(JobId job, const Round& round) const;
   // What `job` would gain with every other job at its floor.
   Bytes freed_by_yields(JobId job, Round& round) const;
+  // The same for a job that has no charge.
+  Bytes freed_by_yields(Round& round) const;
   // Checks that holders, turns and claims agree.
   std::optional<Miscount> audit() const;
 
-  // The earliest in the queue that would fit with every running job at its floor.
-  const Waiter* next_in_line(Round& round) const;
-  // Starts its turn, which gives true, or sets about making room for it.
-  bool serve(const Waiter& waiter, Round& round);
   // Whether or not its whole claim fits.
-  void start(ClientId client, DeviceId device, TimePoint now);
+  void start(const Waiter& waiter, TimePoint now);
+  // For a turn that has been going on, though not on these books.
+  void restore(ClientId client, DeviceId device, Bytes claim, TimePoint began);
+  void set_overdue(ClientId client) { takers_.at(client).turn->overdue = true; }
+  // As much of the full claim as the others leave, and `least` in any case.
+  void fit_claim(ClientId client, Bytes least = {});
+  // Until all claims fit, as after a grant to a job that takes no turns.
+  void cut_courtesy_claims(DeviceId device);
+  // With no word to its holder.
+  void end(ClientId client);
   // Asks for turns that others are waiting for, and ends those that are not given up. True if it
   // ended one.
   bool steer(const Round& round, bool contended);
@@ -69,8 +80,7 @@ class TurnGiver {
     std::optional<Turn> turn;
     Duration longest_step{};
     std::optional<TimePoint> yield_asked_at;
-
-    bool has_turn_on(DeviceId device) const { return turn && turn->device == device; }
+    bool handed_on = false;
   };
 
   struct OnDevice {
@@ -78,21 +88,25 @@ class TurnGiver {
     bool yield_asked = false;
   };
 
-  Bytes shortfall(const Waiter& waiter, Bytes wanted, bool beside_others) const;
-  void fit_claim(ClientId client);
-  void end(ClientId client);
+  Bytes above_floor(JobId job, const Round& round) const {
+    return ledger_.job_on(job, round.device).charge() - floor_of(job, round);
+  }
+  std::set<ClientId> wanted_turns(const Round& round) const;
+  bool has_overstayed(ClientId client, const Round& round) const;
+  bool take_back(ClientId client, const Round& round);
+  void hand_on(ClientId client);
   void ask_to_yield(ClientId client, TimePoint now);
   void let_go_on(ClientId client);
 
   Ledger& ledger_;
   const PendingRequests& requests_;
   const Paces& paces_;
-  const Berths& berths_;
-  Reclaimer& reclaimer_;
+  const Pulses& pulses_;
+  const Learners& learners_;
+  const Reclaimer& reclaimer_;
   std::vector<Action>& actions_;
   std::unordered_map<ClientId, Taker> takers_;
   std::vector<OnDevice> devices_;
 };
 
-}  // namespace policy
-}  // namespace vrampool
+}  // namespace vrampool::policy

@@ -21,19 +21,35 @@ std::string Blockers::largest_holder(DeviceId device, JobId except) const {
   }
   if (!largest.first)
     return text("The pool's capacity there is {}.", ledger_.device(device).capacity);
-  return text("{} is free, and {} has the most, {}.", ledger_.device(device).free(),
-              name_of(largest.second), largest.first);
+  return text("{} is free, and {} holds or has reserved the most, {}.",
+              ledger_.device(device).free(), name_of(largest.second), largest.first);
+}
+
+std::string Blockers::guarantee_ahead(JobId job, DeviceId device, Bytes bytes) const {
+  const Admission* ahead = arbiter_.guarantee_ahead_of(job, device, bytes);
+  if (ahead == nullptr) return {};
+  return text("{} came first, and is queued for a guarantee of {}", name_of(ahead->job),
+              ahead->guarantee(device));
 }
 
 std::string Blockers::of(const Waiter& waiter) const {
+  if (waiter.for_turn) return of_queued(waiter);
   const DeviceId device = waiter.device;
-  if (!waiter.for_turn) {
-    const Bytes kept = arbiter_.kept(device);
-    return text("Waiting for {} on {}. {}{}", waiter.bytes, uuid_of(device),
-                largest_holder(device, waiter.job),
-                kept ? text(" {} is kept for the contexts of jobs that are starting.", kept) : "");
+  const Bytes kept = arbiter_.kept(device);
+  const std::string ahead = guarantee_ahead(waiter.blocked_job, device, waiter.bytes);
+  return text("Waiting for {} on {}{}{}. {}{}", waiter.bytes, uuid_of(device),
+              ahead.empty() ? "" : ": ", ahead, largest_holder(device, waiter.job),
+              kept ? text(" {} is kept for the contexts of jobs that are starting.", kept) : "");
+}
+
+std::string Blockers::of_queued(const Waiter& waiter) const {
+  const DeviceId device = waiter.device;
+  if (const auto learner = arbiter_.learner_ahead_of(waiter, scheduler_.now())) {
+    return text("Queued for a turn on {}, behind {}, whose peak is not known yet.", uuid_of(device),
+                name_of(ledger_.job_of(*learner)));
   }
-  const std::set<ClientId>& running = arbiter_.turn_holders(device);
+  std::set<ClientId> running = arbiter_.turn_holders(device);
+  running.erase(waiter.client);
   if (running.empty()) {
     return text("Queued for a turn on {}, until its peak fits. {}", uuid_of(device),
                 largest_holder(device, waiter.job));
@@ -41,6 +57,10 @@ std::string Blockers::of(const Waiter& waiter) const {
   return text("Queued for a turn on {}, behind {}{}.", uuid_of(device),
               name_of(ledger_.client(*running.begin()).job),
               running.size() > 1 ? text(" and {} more", running.size() - 1) : "");
+}
+
+std::string Blockers::of(const Waits::Wait& wait) const {
+  return waits_.reason(catalog_.segments().at(wait.segment));
 }
 
 std::string Blockers::of(const Start& start) const {
@@ -73,12 +93,11 @@ std::pair<DeviceId, std::string> Blockers::obstacle(const Admission& admission) 
 
 std::string Blockers::of(const Admission& admission) const {
   const auto [device, reason] = obstacle(admission);
-  return text("Waiting for a guarantee of {} on {}: {}. {}",
-              admission.terms.devices[number(device)].guarantee, uuid_of(device), reason,
-              largest_holder(device, admission.job));
+  return text("Waiting for a guarantee of {} on {}: {}. {}", admission.guarantee(device),
+              uuid_of(device), reason, largest_holder(device, admission.job));
 }
 
-void Blockers::remind(const Tickets& tickets, TimePoint now) const {
+void Blockers::remind(const Tickets& tickets, TimePoint now) {
   const auto tell = [&](const auto& request, bool for_turn) {
     const Reply& reply = tickets.reply(request.ticket);
     if (now >= reply.reminder_due()) reply.remind(now, of(request), for_turn);
@@ -86,8 +105,14 @@ void Blockers::remind(const Tickets& tickets, TimePoint now) const {
   for (const DeviceId device : devices_.list().ids()) {
     for (const Waiter& each : arbiter_.waiters(device)) tell(each, each.for_turn);
   }
-  for (const Admission& each : arbiter_.admissions()) tell(each, /*for_turn=*/false);
   for (const Start& each : arbiter_.starts()) tell(each, /*for_turn=*/false);
+  const std::vector<Admission>& admissions = arbiter_.admissions();
+  if (std::exchange(admissions_seen_, admissions.size()) == admissions.size() &&
+      now < admissions_due_) {
+    return;
+  }
+  admissions_due_ = now + 1s;
+  for (const Admission& each : admissions) tell(each, /*for_turn=*/false);
 }
 
 }  // namespace vrampool

@@ -16,7 +16,12 @@ struct Holder {
   }
 };
 
-std::string rule(const RefusedJob& refusal, Bytes held) {
+std::string rule(const RefusedJob& refusal, const DeviceSnapshot& device, Bytes held,
+                 bool is_alone) {
+  if (is_alone && (refusal.cause == Cause::deadlock || refusal.cause == Cause::timeout) &&
+      held + refusal.asked > device.capacity) {
+    return text("it holds {}, and its own context leaves the pool {} there", held, device.capacity);
+  }
   switch (refusal.cause) {
     case Cause::oversize:
       if (!refusal.segment.empty()) return text("the whole pool has {} there", refusal.size);
@@ -27,7 +32,7 @@ std::string rule(const RefusedJob& refusal, Bytes held) {
       return text("its user's jobs and segments are capped at {} together",
                   refusal.allowance.user_limit);
     case Cause::deadlock:
-      return "the pool is full, and every job that holds memory is waiting for more";
+      return "the pool is full, and every job that could make room is itself waiting";
     case Cause::driver:
       return "the driver refused: " +
              refusal.detail.substr(0, refusal.detail.find_last_not_of('.') + 1);
@@ -36,45 +41,10 @@ std::string rule(const RefusedJob& refusal, Bytes held) {
     case Cause::timeout:
       break;
   }
+  if (!refusal.guarantee_ahead.empty()) {
+    return text("the job's wait of {} is over, and {}", refusal.wait, refusal.guarantee_ahead);
+  }
   return text("the pool stayed full for the job's wait of {}", refusal.wait);
-}
-
-std::string remedy(const RefusedJob& refusal, const DeviceSnapshot& device, const Usage& own,
-                   bool alone) {
-  if (refusal.cause == Cause::limit) return "use less, or raise the limit with `vrampool set`";
-  if (refusal.cause == Cause::user_cap) {
-    return "end another of the user's jobs or segments, or ask an administrator for a higher cap";
-  }
-  if (refusal.cause == Cause::driver) return "look for the cause with `nvidia-smi` and `dmesg`";
-  if (refusal.cause == Cause::guarantee) {
-    return "ask for less, or start the job with `vrampool run`, which queues until there is room";
-  }
-  if (!refusal.segment.empty()) {
-    return "stripe the segment over more GPUs, put its tail in host memory with host_after, or "
-           "remove another with `vrampool segment rm`";
-  }
-  std::string advice = "use a smaller batch or model";
-  if (refusal.cause == Cause::oversize || alone) {
-    advice += ", or a GPU with a larger pool";
-  } else if (refusal.takes_turns) {
-    advice += ", or give --peak the job's true peak, so that the others leave room for it";
-  } else {
-    advice +=
-        "; reserve the memory at the start with --guarantee; give the jobs a --peak, so that "
-        "they take turns";
-    if (refusal.cause == Cause::timeout) advice += "; or allow more time with --wait";
-  }
-  if (refusal.cause != Cause::oversize && device.capacity < refusal.size &&
-      device.outside >= refusal.asked.beyond(device.free)) {
-    advice += ". Ending programs outside the pool (see `nvidia-smi`) would also make room";
-  }
-  if (device.named && device.named >= refusal.asked.beyond(device.free)) {
-    advice += ". Named segments can be removed with `vrampool segment rm`";
-  }
-  if (own.trapped() >= refusal.asked) {
-    advice += text(". The job has {} trapped between its live blocks", own.trapped());
-  }
-  return advice;
 }
 
 std::string line_of(const Holder& holder) {
@@ -115,21 +85,17 @@ std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
   const DeviceSnapshot& device = snapshot.devices[number(refusal.device)];
   std::vector<Holder> holders;
   Usage own;
-  bool alone = true;
   for (const JobSnapshot& job : snapshot.jobs) {
     for (const JobOnDeviceSnapshot& on_device : job.devices) {
       if (on_device.uuid != device.uuid || !Holder{&job, &on_device}.charge()) continue;
       holders.push_back({&job, &on_device});
-      if (job.uid == refusal.uid && job.name == refusal.job) {
-        own = on_device.usage;
-      } else {
-        alone = false;
-      }
+      if (job.uid == refusal.uid && job.name == refusal.job) own = on_device.usage;
     }
   }
   std::stable_sort(holders.begin(), holders.end(),
                    [](const Holder& a, const Holder& b) { return a.charge() > b.charge(); });
 
+  const bool is_alone = snapshot.jobs.size() == 1 && !device.named && !refusal.foreign;
   std::string asked = to_text(refusal.asked);
   if (refusal.cause == Cause::guarantee) asked = "a guarantee of " + asked;
   if (refusal.block && to_text(refusal.block) != asked) {
@@ -137,7 +103,7 @@ std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
   }
   if (!refusal.segment.empty()) asked += text(" for segment {}", quote(refusal.segment));
   std::string message = text("Out of memory: job {} cannot get {} on {}: {}.", quote(refusal.job),
-                             asked, device.uuid, rule(refusal, own.held));
+                             asked, device.uuid, rule(refusal, device, own.held, is_alone));
   message += text(
       "\nThe pool's capacity is {}: {} held, {}{} reserved, {} free. {} is in use outside "
       "the pool.",
@@ -155,7 +121,7 @@ std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
     message += text("\n  {} more jobs: {}", holders.size() - most_holders_listed, unlisted);
   }
   message += segment_lines(snapshot, device.uuid);
-  return message + text("\nWhat would help: {}.", remedy(refusal, device, own, alone));
+  return message + text("\nWhat would help: {}.", advise(refusal, snapshot, own));
 }
 
 }  // namespace vrampool

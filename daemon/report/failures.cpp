@@ -37,7 +37,7 @@ Error Failures::refuse_guarantee(ClientId client, const Admission& admission) {
   return refuse({.client = client,
                  .device = device,
                  .cause = Cause::guarantee,
-                 .asked = admission.terms.devices[number(device)].guarantee,
+                 .asked = admission.guarantee(device),
                  .detail = obstacle});
 }
 
@@ -46,10 +46,18 @@ Failures::Failure Failures::describe(const Refusal& refusal) {
   const Job& job = roster_.job(client.job);
   const Terms& terms = arbiter_.ledger().job(job.id).terms;
   const DeviceList::Entry& device = roster_.devices()[refusal.device];
-  std::string message =
-      explain({refusal, job.name, job.user.uid, device.size, terms.devices[number(refusal.device)],
-               terms.wait, terms.turns != Turns::none},
-              reporter_.snapshot());
+  const Card& card = arbiter_.ledger().device(refusal.device).card;
+  const RefusedJob refused{refusal,
+                           job.name,
+                           job.user.uid,
+                           device.size,
+                           terms.devices[number(refusal.device)],
+                           terms.wait,
+                           terms.turns != Turns::none,
+                           roster_.could_take_turns(job),
+                           (card.outside + card.returning).beyond(card.context * card.contexts),
+                           blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked)};
+  std::string message = explain(refused, reporter_.snapshot());
   return {job.id,
           refusal.device,
           refusal.cause,

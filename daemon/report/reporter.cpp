@@ -25,7 +25,7 @@ Snapshot Reporter::snapshot() {
   for (const DeviceId id : devices_.list().ids()) {
     snapshot.devices.push_back(describe(id, snapshot.jobs));
     for (const Waiter& waiter : arbiter_.waiters(id)) {
-      note_blocked(waiter.blocked_job(), waiter,
+      note_blocked(waiter.blocked_job, waiter,
                    waiter.for_turn ? JobState::queued : JobState::waiting);
     }
   }
@@ -36,6 +36,12 @@ Snapshot Reporter::snapshot() {
     // One that needs no room goes with the next decision.
     if (each.devices.empty()) continue;
     note_blocked(ledger_.client(each.client).job, each, JobState::admitting);
+  }
+  for (const Waits::Wait& wait : waits_.all()) {
+    const std::optional<ClientId>& client = wait.reply.session().client;
+    if (client && catalog_.segments().contains(wait.segment)) {
+      note_blocked(ledger_.job_of(*client), wait, JobState::waiting);
+    }
   }
   return snapshot;
 }
@@ -94,12 +100,15 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
 
 JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
   const JobOnDevice& there = ledger_.job_on(job.id, device);
-  JobOnDeviceSnapshot snapshot{.uuid = devices_.list()[device].uuid,
-                               .ceiling = ledger_.ceiling(job.id, device),
-                               .guarantee = there.guarantee,
-                               .claim = there.claim,
-                               .recent_peak_held = there.peak.get(),
-                               .activity = there.activity};
+  // A courtesy is of no account until somebody queues.
+  const bool contested = std::ranges::any_of(arbiter_.waiters(device), &Waiter::for_turn);
+  JobOnDeviceSnapshot snapshot{
+      .uuid = devices_.list()[device].uuid,
+      .ceiling = ledger_.ceiling(job.id, device),
+      .guarantee = there.guarantee,
+      .claim = contested ? there.claim + there.courtesy_claim : there.claim,
+      .recent_peak_held = there.peak.get(),
+      .activity = there.activity};
   for (const ClientId id : ledger_.job(job.id).clients) {
     Client& client = roster_.client(id);
     if (!client.devices.contains(device)) continue;
@@ -110,7 +119,9 @@ JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
       continue;
     }
     const StatsSample& sample = roster_.sample(client, device);
-    snapshot.usage += sample.usage.fitted_to(held);
+    const Bytes orphaned = std::min(client.devices.at(device).orphaned, held);
+    snapshot.usage += {.held = orphaned, .live = orphaned};
+    snapshot.usage += sample.usage.fitted_to(held - orphaned);
     snapshot.peak_live += std::min(sample.peak_live, ledger_.device(device).size);
     snapshot.free_ranges += sample.free_ranges;
   }

@@ -30,6 +30,14 @@ Result<Amount> parse_memory(std::string_view value) {
   return parse_amount(value);
 }
 
+Result<std::optional<Amount>> parse_peak(std::string_view value) {
+  const std::string word = lowercase(trim(value));
+  if (word == "auto") return std::optional{Amount{}};
+  const Result<Amount> size = word == "none" ? Amount{} : parse_memory(value);
+  if (!size) return error(size.status(), "{} It may also be auto or none.", size.error().message);
+  return *size ? std::optional{*size} : std::nullopt;
+}
+
 Result<> set(Config& config, const std::string& key, std::string_view value) {
   Setup& setup = config.setup;
   PoolPolicy& policy = config.policy;
@@ -48,6 +56,7 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   if (key == "headroom") return assign(policy.headroom, parse_memory(value));
   if (key == "pinned_limit") return assign(policy.pinned_limit, parse_memory(value));
   if (key == "commit") return assign(policy.commit, parse_commit(value));
+  if (key == "peak") return assign(policy.peak, parse_peak(value));
   if (key == "wait") return assign(policy.wait, parse_time_limit(value));
   if (key == "idle_timeout") return assign(policy.idle_timeout, parse_time_limit(value));
   if (key == "admin_group") {
@@ -56,7 +65,7 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   }
   return error(Status::invalid_argument,
                "there is no such key. The keys are socket, state_dir, backend, metrics_listen, "
-               "devices, capacity, headroom, pinned_limit, commit, wait, idle_timeout and "
+               "devices, capacity, headroom, pinned_limit, commit, peak, wait, idle_timeout and "
                "admin_group, and the tables [each_user] and [users.NAME].");
 }
 

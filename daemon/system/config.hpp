@@ -33,6 +33,8 @@ struct PoolPolicy {
   // Of the machine's memory, for the tails of all named segments together.
   Amount pinned_limit{.share = 0.5};
   Commit commit = Commit::lazy;
+  // For the turns of jobs that give no `peak`: 0 to learn it, and unset for no turns.
+  std::optional<Amount> peak = Amount{};
   Duration wait = 60s;
   Duration idle_timeout = 60s;
   // By name or gid.

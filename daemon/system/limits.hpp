@@ -16,6 +16,8 @@ constexpr size_t max_named_segments_per_user = 512;
 constexpr size_t max_named_chunks = 4096;
 constexpr size_t max_named_chunks_per_user = 2048;
 constexpr size_t max_attachments_per_client = 1024;
+// Any more are not charged to their borrower when their lender ends.
+constexpr size_t max_borrowed_chunks_per_client = 1 << 16;
 constexpr size_t max_unanswered_requests = 64;
 // A client that leaves more than this unread, beyond what its socket holds, is disconnected.
 constexpr size_t max_unsent_messages = 64;

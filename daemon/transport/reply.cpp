@@ -1,6 +1,12 @@
 #include "daemon/transport/reply.hpp"
 
 namespace vrampool {
+namespace {
+
+// The library of every release gives up after a minute of silence.
+constexpr Duration longest_reminder_period = 20s;
+
+}  // namespace
 
 Reply::Reply(Session& session, RequestId request)
     : state_(std::make_shared<State>(State{session.shared_from_this(), request})) {
@@ -18,7 +24,8 @@ void Reply::send(Message answer) const {
 }
 
 void Reply::remind(TimePoint now, std::string reason, bool for_turn) const {
-  set_reminder(now + 1s);
+  set_reminder(now + state_->reminder_period);
+  state_->reminder_period = std::min(2 * state_->reminder_period, longest_reminder_period);
   Message queued{wire::QueuedT{.reason = std::move(reason), .for_turn = for_turn}};
   queued.request = request();
   session().send_if_possible(std::move(queued));

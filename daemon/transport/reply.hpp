@@ -16,7 +16,8 @@ class Reply {
 
   void send(Message answer) const;
 
-  // A client that hears nothing takes the daemon for dead, so each second it is told why it waits.
+  // A client that hears nothing takes the daemon for dead, so it is told why it waits, ever less
+  // often.
   TimePoint reminder_due() const { return state_->reminder_due; }
   void remind(TimePoint now, std::string reason, bool for_turn = false) const;
   void set_reminder(TimePoint until) const { state_->reminder_due = until; }
@@ -26,6 +27,7 @@ class Reply {
     std::shared_ptr<Session> session;
     RequestId request{};
     TimePoint reminder_due = TimePoint::min();
+    Duration reminder_period = 1s;
   };
 
   std::shared_ptr<State> state_;

@@ -122,11 +122,9 @@ int vrampool_device_count(const vrampool_client* client) {
   return client != nullptr ? client->device_count() : 0;
 }
 
-// Every malloc but a warm one comes here. One that grows goes on from the client's allocate() to
-// DeviceHeap::allocate_slowly().
-[[gnu::noinline]] static vrampool_status malloc_slowly(vrampool_client* client,
-                                                       GraphPoolId graph_pool, int device,
-                                                       size_t bytes, void* stream, void** out) {
+[[gnu::noinline]] vrampool_status vrampool::malloc_slowly(vrampool_client* client,
+                                                          GraphPoolId graph_pool, int device,
+                                                          size_t bytes, void* stream, void** out) {
   if (out != nullptr) *out = nullptr;
   return guarded(client, [&]() -> Result<> {
     TRY(require(out, "out"));

@@ -19,7 +19,8 @@ using namespace vrampool;
       return VRAMPOOL_OK;
     }
   }
-  const vrampool_status status = vrampool_malloc(client, device, bytes, stream, out);
+  const vrampool_status status =
+      malloc_slowly(client, GraphPoolId::none, device, bytes, stream, out);
   if (status != VRAMPOOL_OK || *out == nullptr) return status;
   (*client->heap_of(device))->with_heap([&](Heap& heap) {
     mark(heap, reinterpret_cast<Address>(*out));

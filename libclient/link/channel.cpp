@@ -45,6 +45,7 @@ Result<> Channel::await_daemon() {
   const InterruptWatch interrupt;
   const TimePoint began = Clock::now();
   while (stage_ != Stage::open) {
+    const uint32_t rings = bell::rings();
     if (interrupt.fired()) {
       return error(Status::interrupted, "Interrupted while waiting for the daemon to come back.");
     }
@@ -55,7 +56,7 @@ Result<> Channel::await_daemon() {
                    "already held stays usable. {}",
                    wait_, why_no_daemon_);
     }
-    changed_.wait_until(mutex_, Clock::now() + interrupt_poll);
+    sleep(rings, began + limit - Clock::now());
   }
   return {};
 }
@@ -63,18 +64,18 @@ Result<> Channel::await_daemon() {
 Result<> Channel::await_reply(Call& call) {
   // Not set up for a quick grant, which nobody could interrupt.
   std::optional<InterruptWatch> interrupt;
-  for (TimePoint woke = Clock::now();;) {
-    changed_.wait_until(mutex_, woke + interrupt_poll);
-    if (call.reply || call.lost) return {};
-    // Other threads' replies wake this one too. Time spent stopped by SIGSTOP is left out.
-    const TimePoint before = std::exchange(woke, Clock::now());
-    call.silence += std::min(woke - before, interrupt_poll);
-    if (!interrupt && (call.silence >= interrupt_poll || !call.queued_for.empty())) {
-      interrupt.emplace();
-    }
+  for (;;) {
+    const uint32_t rings = bell::rings();
     if (interrupt && interrupt->fired()) {
       return error(Status::interrupted, "Interrupted while waiting. {}", call.queued_for);
     }
+    const TimePoint before = Clock::now();
+    const Duration most = interrupt ? longest_sleep : interrupt_poll - call.silence;
+    sleep(rings, most);
+    if (call.reply || call.lost) return {};
+    call.silence += std::min(Clock::now() - before, most);
+    if (!interrupt && (call.silence >= interrupt_poll || !call.queued_for.empty()))
+      interrupt.emplace();
     if (call.silence > silence_limit) {
       return error(Status::no_daemon,
                    "The daemon did not answer in {}. Check it with `systemctl status vrampoold`, "
@@ -84,10 +85,28 @@ Result<> Channel::await_reply(Call& call) {
   }
 }
 
+void Channel::sleep(uint32_t rings, Duration most) {
+  mutex_.unlock();
+  bell::sleep(rings, most);
+  mutex_.lock();
+}
+
 void Channel::give_back(const Holdings::Item& item) {
   const Lock lock{mutex_};
   holdings_.remove(item);
   send(Holdings::message_to_give_back(item));
+}
+
+void Channel::note(const wire::BorrowedT& loan) {
+  const Lock lock{mutex_};
+  holdings_.add(loan);
+  if (counts_loans_) send(wire::BorrowedT{loan});
+}
+
+void Channel::note(const wire::EndBorrowT& loan) {
+  const Lock lock{mutex_};
+  holdings_.remove(loan);
+  if (counts_loans_) send(wire::EndBorrowT{loan});
 }
 
 void Channel::post(const Message& message) {
@@ -109,7 +128,7 @@ void Channel::stop() {
   const Lock lock{mutex_};
   stopping_ = true;
   socket_.shut_down();
-  changed_.notify_all();
+  bell::ring();
 }
 
 Result<> Channel::use(Socket socket) {
@@ -127,7 +146,14 @@ Result<> Channel::send_join(const std::function<Message(const Holdings&)>& join)
   const Lock lock{mutex_};
   TRY(socket_.send(join(holdings_), send_patience));
   stage_ = Stage::joining;
+  if (!counts_loans_) return {};
+  for (const auto& [number, loan] : holdings_.loans()) send(wire::BorrowedT{loan});
   return {};
+}
+
+void Channel::set_counts_loans(bool counts) {
+  const Lock lock{mutex_};
+  counts_loans_ = counts;
 }
 
 void Channel::set_wait(Duration wait) {
@@ -138,7 +164,7 @@ void Channel::set_wait(Duration wait) {
 void Channel::open_for_calls() {
   const Lock lock{mutex_};
   stage_ = Stage::open;
-  changed_.notify_all();
+  bell::ring();
 }
 
 void Channel::deliver(Received received) {
@@ -157,7 +183,7 @@ void Channel::deliver(Received received) {
     if (call.abandoned) calls_.erase(entry);
   }
   lock.unlock();
-  changed_.notify_all();
+  bell::ring();
 }
 
 // Here and not on the caller's thread, which may not wake before the next Join is sent.
@@ -180,15 +206,13 @@ void Channel::lose_daemon(const Error& why, bool successor_expected) {
   why_no_daemon_ = why.message;
   std::erase_if(calls_, [](const auto& entry) { return entry.second.abandoned; });
   for (auto& [id, call] : calls_) call.lost = true;
-  changed_.notify_all();
+  bell::ring();
 }
 
 bool Channel::rest(Duration time) {
   const TimePoint deadline = Clock::now() + time;
   const Lock lock{mutex_};
-  while (!stopping_) {
-    if (!changed_.wait_until(mutex_, deadline)) break;
-  }
+  while (!stopping_ && Clock::now() < deadline) sleep(bell::rings(), deadline - Clock::now());
   return !stopping_;
 }
 

@@ -33,6 +33,8 @@ class Channel {
   // call(), tried again until one daemon answers.
   Result<Received> ask(Message request, const Gain& gain = {}) EXCLUDES(mutex_);
   void give_back(const Holdings::Item& item) EXCLUDES(mutex_);
+  void note(const wire::BorrowedT& loan) EXCLUDES(mutex_);
+  void note(const wire::EndBorrowT& loan) EXCLUDES(mutex_);
   // For messages with no reply. They are dropped while there is no daemon.
   void post(const Message& message) EXCLUDES(mutex_);
   // The same, and dropped rather than waited for if the socket is full.
@@ -46,6 +48,8 @@ class Channel {
   Result<> use(Socket socket) EXCLUDES(mutex_);
   // Unchecked: only this thread replaces the socket, so it alone may read it without the lock.
   const Socket& socket() const LOCKS_UNCHECKED { return socket_; }
+  // Whether this daemon is to be told of loans.
+  void set_counts_loans(bool counts) EXCLUDES(mutex_);
   // Posts go out from here on.
   Result<> send_join(const std::function<Message(const Holdings&)>& join) EXCLUDES(mutex_);
   void set_wait(Duration wait) EXCLUDES(mutex_);
@@ -76,14 +80,16 @@ class Channel {
   Result<std::optional<Received>> attempt(Message& request, const Gain& gain) EXCLUDES(mutex_);
   Result<> await_daemon() REQUIRES(mutex_);
   Result<> await_reply(Call& call) REQUIRES(mutex_);
+  // Without the lock, until the bell rings. Each change to what it guards does that.
+  void sleep(uint32_t rings, Duration most) REQUIRES(mutex_);
   void send(const Message& message) REQUIRES(mutex_);
   void settle(Call& call, Received reply) REQUIRES(mutex_);
 
   Mutex mutex_;
-  Condition changed_;
   Socket socket_ GUARDED_BY(mutex_);
   Stage stage_ GUARDED_BY(mutex_) = Stage::no_daemon;
   bool stopping_ GUARDED_BY(mutex_) = false;
+  bool counts_loans_ GUARDED_BY(mutex_) = false;
   // Until a reconnect fails, and while the socket has taken one: systemd's does between daemons.
   bool successor_expected_ GUARDED_BY(mutex_) = false;
   std::string why_no_daemon_ GUARDED_BY(mutex_);

@@ -59,6 +59,7 @@ void Holdings::declare(wire::JoinT& join, std::span<const DeviceInfo> devices) c
   }
   for (const SegmentId id : segments_) join.segments.push_back(number(id));
   for (const AttachmentId id : attachments_) join.holds.push_back(number(id));
+  join.loans = static_cast<uint32_t>(loans_.size());
 }
 
 }  // namespace vrampool

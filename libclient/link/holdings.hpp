@@ -30,6 +30,12 @@ class Holdings {
   void add(const Item& item);
   void remove(const Item& item);
 
+  // Loans cost a client nothing until their lender ends, so no request gains one.
+  void add(const wire::BorrowedT& loan) { loans_.emplace(loan.number, loan); }
+  void remove(const wire::EndBorrowT& loan) { loans_.erase(loan.number); }
+  // They may be too many for the Join, so each follows it in a message of its own.
+  const std::multimap<uint64_t, wire::BorrowedT>& loans() const { return loans_; }
+
   // Every device is listed, in order: that of the stats page.
   void declare(wire::JoinT& join, std::span<const DeviceInfo> devices) const;
 
@@ -38,6 +44,7 @@ class Holdings {
   std::map<std::string, Bytes> held_;
   std::set<SegmentId> segments_;
   std::set<AttachmentId> attachments_;
+  std::multimap<uint64_t, wire::BorrowedT> loans_;
 };
 
 }  // namespace vrampool

@@ -47,6 +47,7 @@ Result<BackendKind> Joiner::greet(const Backend* own, bool interruptible) {
                  kind, own->kind());
   }
   terms_.take(welcome);
+  channel_.set_counts_loans(welcome.counts_loans);
   return kind;
 }
 
@@ -76,8 +77,10 @@ Result<> Joiner::enter(const Backend& backend, std::vector<std::string> starting
 Result<> Joiner::await_admission() {
   std::optional<InterruptWatch> interrupt;
   for (Duration silence{}; silence < 1min;) {
-    TRY_VALUE(heard, inbox_.dispatch_one(interrupt_poll));
-    silence = heard ? 0s : silence + interrupt_poll;
+    const TimePoint before = Clock::now();
+    if (interrupt) interrupt->sleep_until_readable(channel_.socket().fd(), longest_sleep);
+    TRY_VALUE(heard, inbox_.dispatch_one(interrupt ? 0s : longest_sleep));
+    silence = heard ? 0s : silence + std::min(Clock::now() - before, longest_sleep);
     if (membership_.stage() == Membership::Stage::admitted) return {};
     if (membership_.stage() == Membership::Stage::queued && !interrupt) interrupt.emplace();
     if (interrupt && interrupt->fired()) {

@@ -1,7 +1,7 @@
 // A process's place in a job, from one daemon to the next: the second half of the handshake.
 //
 //   Join ->
-//        <- Queued, each second that the job's guarantee or the process's context must wait
+//        <- Queued, now and then while the job's guarantee or the process's context must wait
 //        <- Joined, with a lease and a stats page unless the process has them
 //        <- Policy
 //

@@ -22,6 +22,7 @@ class PoolTerms {
   // The most that the job can hold.
   Bytes ceiling(const std::string& device) const EXCLUDES(mutex_);
   Duration idle_timeout() const EXCLUDES(mutex_);
+  bool is_yield_wanted() const { return yield_wanted_; }
   // True once for each time that the daemon wants the turn.
   bool take_yield() { return yield_wanted_.exchange(false); }
 

@@ -141,6 +141,9 @@ Result<std::optional<Received>> ChunkSource::fetch(std::span<const ChunkPlace> c
   if (ticket == nullptr) return channel_.call(std::move(request));
   request.lender = ticket->lender;
   request.kept = ticket->kept;
+  if (number(chunks.front().id) == ticket->chunks.front().id()) {
+    for (const wire::Chunk& chunk : ticket->chunks) request.loan_bytes += chunk.size();
+  }
   TRY_VALUE(reply, channel_.ask(std::move(request)));
   return std::optional{std::move(reply)};
 }
@@ -195,6 +198,15 @@ Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {
     places.push_back({ChunkId{chunk.id()}, at, Bytes{chunk.size()}});
     at += chunk.size();
   }
+  // First, so that the daemon knows whose they are if the lender ends at any moment after the
+  // Fetch.
+  for (size_t first = 0; first < places.size(); first += max_message_chunks) {
+    channel_.note(wire::BorrowedT{.number = base,
+                                  .device = uuid_,
+                                  .chunks = to_wire(batch(places, first, max_message_chunks)),
+                                  .lender = ticket.lender});
+  }
+  ScopeExit roll_back{[&] { channel_.note(wire::EndBorrowT{.number = base}); }};
   TRY_VALUE(mapped, map_granted(places, {}, &ticket));
   if (!mapped) {
     return error(
@@ -206,6 +218,7 @@ Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {
                     : " If the daemon has restarted, the sender had no fd to spare for it: "
                       "raise its `ulimit -Hn`, and upgrade its library.");
   }
+  roll_back.dismiss();
   const Lock lock{mutex_};
   borrowed_.emplace(base, std::move(reservation));
   return base;
@@ -213,7 +226,7 @@ Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {
 
 Result<> ChunkSource::end_borrow(Address base) {
   for (const int device : users()) TRY(backend_.synchronize(device));
-  const Lock lock{mutex_};
+  Lock lock{mutex_};
   const auto loan = borrowed_.find(base);
   if (loan == borrowed_.end()) {
     return error(Status::invalid_argument, "Nothing is borrowed at {:#x} on device {}.", base,
@@ -221,7 +234,10 @@ Result<> ChunkSource::end_borrow(Address base) {
   }
   mappings_.erase(mappings_.lower_bound(base),
                   mappings_.lower_bound(base + loan->second->size.count()));
-  borrowed_.erase(loan);
+  // Its address is the loan's number, and so stays reserved until the daemon has been told.
+  const auto ended = borrowed_.extract(loan);
+  lock.unlock();
+  channel_.note(wire::EndBorrowT{.number = base});
   return {};
 }
 

@@ -52,13 +52,29 @@ Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, Graph
   if (!size) return Address{0};
   meet(device, stream);
   const LaneKey key{stream_of(stream), graph_pool};
-  const Address found = size <= max_size ? heap->try_allocate(size, key) : 0;
+  const Address found = size <= max_size ? allocate_past_floor(device, size, key) : 0;
   if (found == 0) TRY(link_devices_in_use(device));
   TRY_VALUE(block, found != 0 ? Result<Address>{found} : heap->allocate_slowly(size, key, [&] {
     return make_room(device);
   }));
   if (recorder_) recorder_->allocated(device, block, size, stream);
   return block;
+}
+
+// Hands the turn on first, if the heap has stopped for that: in the fast path, or in the first try
+// here. 0 if it must grow.
+Address PoolClient::allocate_past_floor(int device, Bytes size, LaneKey key) {
+  DeviceHeap& heap = *heaps_[device];
+  if (!heap.take_stop_at_floor()) {
+    const Address block = heap.try_allocate(size, key);
+    if (block != 0 || !heap.take_stop_at_floor()) return block;
+  }
+  if (take_yield()) {
+    // A driver error will reach the program in its own next call. The chunks stay ours.
+    (void)heap.shrink_in_malloc({device, key.stream});
+    tell_of_step({.yielded = true, .unmarked = true});
+  }
+  return heap.try_allocate(size, key);
 }
 
 void PoolClient::set_oom_handler(OomHandler handler) {
@@ -162,13 +178,20 @@ Result<> PoolClient::note_external_stream(int device, void* stream) {
 
 Result<> PoolClient::step() {
   if (recorder_) recorder_->stepped();
-  wire::StepT step{.yielded = !capturing_ && connection_->terms().take_yield()};
+  const bool yielded = take_yield();
   Result<> outcome;
   for (const auto& heap : heaps_) {
-    if (step.yielded) {
-      if (auto shrunk = heap->shrink(max_size, own_work_patience); !shrunk)
-        outcome = shrunk.error();
+    if (!yielded) break;
+    if (const auto shrunk = heap->shrink(max_size, own_work_patience); !shrunk) {
+      outcome = shrunk.error();
     }
+  }
+  tell_of_step({.yielded = yielded});
+  return outcome;
+}
+
+void PoolClient::tell_of_step(wire::StepT step) {
+  for (const auto& heap : heaps_) {
     heap->with_heap([&](const Heap& inner) {
       step.busy_bytes += (inner.usage().held - inner.usage().idle).count();
       step.peak_busy_bytes += inner.highest_busy().count();
@@ -179,7 +202,6 @@ Result<> PoolClient::step() {
   } else {
     connection_->channel().post_if_possible(step);
   }
-  return outcome;
 }
 
 Result<std::pair<Bytes, Bytes>> PoolClient::room(int device) {

@@ -32,6 +32,15 @@ DeviceHeap::DeviceHeap(Connection& connection, int device)
       source_(connection, device),
       fences_(connection.backend(), device) {}
 
+bool DeviceHeap::note_return() {
+  const Usage usage = heap_.usage();
+  slot_.publish(FloorReturns{++returns_, Clock::now(), usage.held - usage.idle,
+                             heap_.highest_busy(), heap_.do_steps_vary()});
+  if (!connection_.terms().is_yield_wanted()) return false;
+  stopped_at_floor_ = true;
+  return true;
+}
+
 // ---- Growing
 //
 // Each function here calls the next, and grow() ends in ChunkSource::map(), which asks the daemon
@@ -45,7 +54,7 @@ Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
     auto grown = grow_by_stages(size, key, refused);
     if (!refused) return grown;
     // Another thread may have freed something meanwhile.
-    const Address block = try_allocate(size, key);
+    const Address block = with_heap([&](Heap& heap) { return heap.allocate(size, key); });
     const bool recovered = block != 0 || make_room();
     source_.give_verdict(*refused, recovered);
     if (block != 0) return block;
@@ -191,6 +200,14 @@ Result<Bytes> DeviceHeap::shrink(Bytes bytes, Duration patience, Caller caller) 
   return retire(std::move(lanes), patience, caller);
 }
 
+Result<Bytes> DeviceHeap::shrink_in_malloc(StreamUse stream) {
+  collect_pending(Caller::warm_malloc);
+  const Lock shrinking{shrink_mutex_};
+  auto lanes = set_aside([](Heap& heap) { return heap.take_idle(max_size); });
+  fences_.meet(stream);
+  return retire(std::move(lanes), give_back_patience, Caller::warm_malloc);
+}
+
 Result<> DeviceHeap::trim(Duration patience) {
   TRY(await_pending(Clock::now() + patience));
   TRY(shrink(max_size, patience));
@@ -210,13 +227,15 @@ Result<Bytes> DeviceHeap::retire(std::vector<Leaving> lanes, Duration patience, 
   using enum Fences::Progress;
   // Each lane goes when it is ready, so that a slow stream holds up no other's chunks.
   const TimePoint began = Clock::now();
+  // The thread that would place a mark is most likely this one.
+  const Duration for_placing = caller == Caller::warm_malloc ? 0s : placing_patience;
   Result<> outcome;
   Bytes returned;
   const auto settle = [&](Leaving& lane) {
     const auto progress = progress_of(lane, caller);
     if (!progress) outcome = progress.error();
     const Fences::Progress state = progress ? *progress : blocked;
-    const Duration limit = state == unplaced ? std::min(patience, placing_patience) : patience;
+    const Duration limit = state == unplaced ? std::min(patience, for_placing) : patience;
     if ((state == running || state == unplaced) && !stopping_ && Clock::now() < began + limit) {
       return false;
     }

@@ -20,16 +20,21 @@ class alignas(64) DeviceHeap {
  public:
   DeviceHeap(Connection& connection, int device);
 
-  // 0 if allocate_slowly() is needed. `size` is 1 to max_size. `then` gets the heap and the block,
-  // under the lock.
+  // 0 if allocate_slowly() is needed, or a turn is to be handed on first. `size` is 1 to max_size.
+  // `then` gets the heap and the block, under the lock.
   template <class Then = NothingMore>
   Address try_allocate(Bytes size, LaneKey key, Then then = {}) {
     const Lock lock{mutex_};
+    if (heap_.is_back_at_floor() && note_return()) [[unlikely]] {
+      return 0;
+    }
     const Address block = heap_.allocate(size, key);
     if (block != 0) then(heap_, block);
     publish(heap_, slot_);
     return block;
   }
+  // True once for each time that try_allocate() has stopped at the floor for the turn's sake.
+  bool take_stop_at_floor() { return stopped_at_floor_.exchange(false); }
   // `make_room` is called with no lock held when the pool refuses, and says whether to try again.
   Result<Address> allocate_slowly(Bytes size, LaneKey key, const std::function<bool()>& make_room);
 
@@ -59,6 +64,8 @@ class alignas(64) DeviceHeap {
 
   // Gives back idle chunks of `bytes` in all, or as many as pass their events within `patience`.
   Result<Bytes> shrink(Bytes bytes, Duration patience, Caller caller = Caller::program);
+  // All the idle chunks that can go with no wait for the context, from a malloc on `stream`.
+  Result<Bytes> shrink_in_malloc(StreamUse stream);
   // Gives back all it can, blocks that wait for other streams included.
   Result<> trim(Duration patience);
   // Once a second: collects pending blocks and refreshes the slow figures.
@@ -98,6 +105,9 @@ class alignas(64) DeviceHeap {
     slot.publish(heap.usage(), heap.highest_live(), heap.allocations());
   }
 
+  // True if the daemon wants the turn.
+  bool note_return() REQUIRES(mutex_);
+
   // ---- Growing. The first two set `refused` as ChunkSource::map() does.
 
   Result<Address> grow_by_stages(Bytes size, LaneKey key, std::optional<RequestId>& refused);
@@ -131,6 +141,9 @@ class alignas(64) DeviceHeap {
   StatsSlot& slot_;
   Heap heap_ GUARDED_BY(mutex_);
 
+  uint64_t returns_ GUARDED_BY(mutex_) = 0;
+  std::atomic<bool> stopped_at_floor_ = false;
+
   Connection& connection_;
   const int device_;
   ChunkSource source_;
@@ -146,5 +159,7 @@ class alignas(64) DeviceHeap {
 
 // How long a thread that needs memory waits for its own process's streams.
 constexpr Duration own_work_patience = 60s;
+// A stream with more work than this queued keeps its chunks until the daemon asks again.
+constexpr Duration give_back_patience = 10s;
 
 }  // namespace vrampool

@@ -25,8 +25,9 @@ constexpr bool is_per_thread(Stream stream) { return number(stream) % 4 == 2; }
 // Stands for all the streams of a device.
 constexpr Stream every_stream{UINTPTR_MAX};
 
-// Whose thread a call is on.
-enum class Caller : uint8_t { program, reclaimer };
+// Whose thread a call is on. A warm malloc is on the program's, but may come at any moment, as the
+// reclaimer may.
+enum class Caller : uint8_t { program, reclaimer, warm_malloc };
 
 // Thread-safe.
 class Fences {

@@ -8,8 +8,6 @@ namespace {
 
 // A chunk goes back between 1 and 1.25 idle timeouts after its last use.
 constexpr int sweeps_per_timeout = 4;
-// A stream with more work than this queued keeps its chunks until the daemon asks again.
-constexpr Duration reclaim_patience = 10s;
 
 }  // namespace
 
@@ -68,7 +66,7 @@ void Reclaimer::reclaim(const std::string& uuid, Bytes bytes) {
   for (size_t device = 0; device < devices.size(); ++device) {
     // A driver error will reach the program in its own next call. The chunks stay ours.
     if (devices[device].uuid != uuid) continue;
-    (void)heaps_[device]->shrink(bytes, reclaim_patience, Caller::reclaimer);
+    (void)heaps_[device]->shrink(bytes, give_back_patience, Caller::reclaimer);
   }
   connection_.channel().post(wire::ReclaimedT{.device = uuid});
 }

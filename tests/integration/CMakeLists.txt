@@ -4,6 +4,7 @@ vrampool_test(integration_tests
   SOURCES
     adapter_calls_test.cpp
     administration_test.cpp
+    courtesy_test.cpp
     daemon_test.cpp
     field_faults_test.cpp
     headroom_test.cpp
@@ -19,6 +20,7 @@ vrampool_test(integration_tests
     streams_test.cpp
     successor_test.cpp
     turns_test.cpp
+    waiting_test.cpp
   LIBRARIES gpu_support test_support trace verifier)
 
 if(VRAMPOOL_SANITIZE)

@@ -77,6 +77,118 @@ class Lending : public InProcessTest {
   std::mt19937 random_{1};
 };
 
+// Each lender lends one block of 40 MiB, and ends.
+class Orphans : public InProcessTest {
+ protected:
+  static std::string lend(Client& lender) {
+    void* block = nullptr;
+    check(vrampool_malloc(lender.get(), 0, (40_MiB).count(), nullptr, &block));
+    void* ticket = nullptr;
+    size_t bytes = 0;
+    size_t offset = 0;
+    check(vrampool_lend(lender.get(), 0, block, (40_MiB).count(), &ticket, &bytes, &offset));
+    const std::unique_ptr<void, decltype(&std::free)> owned{ticket, std::free};
+    return {static_cast<char*>(ticket), bytes};
+  }
+  static vrampool_status borrow(Client& borrower, const std::string& ticket, void** base) {
+    return vrampool_borrow(borrower.get(), 0, ticket.data(), ticket.size(), base);
+  }
+};
+
+TEST_F(Orphans, CountAgainstTheirBorrowersLimitAcrossARestartUntilTheLoanEnds) {
+  Daemon& daemon = join({.capacity = "128m"});
+  Client borrower{{"job", "borrower"}, {"limit", "50m"}};
+  void* base = nullptr;
+  {
+    Client lender{{"job", "lender"}};
+    check(borrow(borrower, lend(lender), &base));
+    EXPECT_EQ(daemon.job("borrower").usage().held, 0_B);
+  }
+  ASSERT_EVENTUALLY(daemon.job("borrower").usage().live == 40_MiB);
+  daemon.restart();
+  ASSERT_EVENTUALLY(daemon.job("borrower").clients.at(0).connected &&
+                    daemon.job("borrower").usage().live == 40_MiB);
+  ASSERT_EVENTUALLY(daemon.device().usage.held == 40_MiB);
+
+  Client next{{"job", "next"}};
+  const std::string ticket = lend(next);
+  void* more = nullptr;
+  EXPECT_EQ(borrow(borrower, ticket, &more), VRAMPOOL_ERROR_OUT_OF_MEMORY);
+  EXPECT_TRUE(mentions(vrampool_last_error(), {"its limit is 50.0 MiB"}));
+  check(vrampool_end_borrow(borrower.get(), 0, base));
+  ASSERT_EVENTUALLY(daemon.job("borrower").usage().held == 0_B);
+  EXPECT_EQ(borrow(borrower, ticket, &more), VRAMPOOL_OK);
+}
+
+TEST_F(Orphans, AreNotGrantedToAWaiterWhileTheirBorrowerComesBack) {
+  Daemon& daemon = join({.capacity = "64m", .config = "wait = '1h'"});
+  Client borrower{{"job", "borrower"}};
+  void* base = nullptr;
+  {
+    Client lender{{"job", "lender"}};
+    check(borrow(borrower, lend(lender), &base));
+  }
+  ASSERT_EVENTUALLY(daemon.job("borrower").usage().held == 40_MiB);
+  TestClient waiter{daemon, {{"job", "waiter"}, {"peak", "none"}}};
+  waiter.start_malloc(40_MiB);
+  // Which of the two is back first is up to chance.
+  for (int restart = 0; restart < 8; ++restart) {
+    daemon.restart();
+    ASSERT_EVENTUALLY(waiter.has_answer() || (daemon.job("borrower").clients.at(0).connected &&
+                                              daemon.job("waiter").state == JobState::waiting));
+    ASSERT_EQ(daemon.held(), 40_MiB);
+  }
+  check(vrampool_end_borrow(borrower.get(), 0, base));
+  EXPECT_TRUE(answers(waiter.receive(), Status::ok));
+}
+
+TEST_F(Orphans, DoNotMakeTheirBorrowerASecondRank) {
+  Daemon& daemon = join({.capacity = "128m"});
+  Client consumer{{"job", "pair"}, {"peak", "100m"}};
+  void* base = nullptr;
+  {
+    Client producer{{"job", "pair"}};
+    check(borrow(consumer, lend(producer), &base));
+  }
+  ASSERT_EVENTUALLY(daemon.job("pair").clients.size() == 1);
+  Client successor{{"job", "pair"}};
+  EXPECT_FALSE(lend(successor).empty());
+}
+
+TEST_F(Orphans, AreChargedOnceAndPassFromOneBorrowerToTheNext) {
+  Daemon& daemon = join({.capacity = "128m"});
+  std::optional<Client> first{Client{{"job", "first"}}};
+  Client second{{"job", "second"}};
+  void* base = nullptr;
+  {
+    Client lender{{"job", "lender"}};
+    const std::string ticket = lend(lender);
+    check(borrow(*first, ticket, &base));
+    check(borrow(second, ticket, &base));
+  }
+  ASSERT_EVENTUALLY(daemon.job("first").usage().held == 40_MiB);
+  EXPECT_EQ(daemon.held(), 40_MiB);
+  first.reset();
+  ASSERT_EVENTUALLY(daemon.job("second").usage().held == 40_MiB);
+  EXPECT_EQ(daemon.held(), 40_MiB);
+}
+
+TEST_F(Orphans, AreAlsoMadeByALenderThatGivesThemBack) {
+  Daemon& daemon = join({.capacity = "128m"});
+  Client borrower{{"job", "borrower"}};
+  void* const block = allocate(40_MiB);
+  void* ticket = nullptr;
+  size_t bytes = 0;
+  size_t offset = 0;
+  check(vrampool_lend(raw(), 0, block, (40_MiB).count(), &ticket, &bytes, &offset));
+  void* base = nullptr;
+  check(vrampool_borrow(borrower.get(), 0, ticket, bytes, &base));
+  std::free(ticket);
+  release(block);
+  check(vrampool_trim(raw(), 0));
+  ASSERT_EVENTUALLY(daemon.job("borrower").usage().held == 40_MiB && daemon.held() == 40_MiB);
+}
+
 TEST_F(Lending, NewBlocksInOldChunksAndOldBlocksArriveAfterEachRestart) {
   Daemon& daemon = join_both();
   void* const old = allocate(40_MiB);  // more chunks than one message has fds

@@ -1,4 +1,6 @@
 // The library's own thread gives chunks back at any moment, and must never harm the program.
+#include <vrampool/internal.h>
+
 #include <future>
 
 #include "tests/gpu/support/driver.hpp"
@@ -197,6 +199,30 @@ TEST_P(TheReclaimer, NeedsNoExternalStreamForABlockThatWasFreedDuringACapture) {
   CHECK_CU(cu().cuStreamDestroy(stream_));
   client().trim(0);
   EXPECT_EQ(held(), 0_B);
+}
+
+TEST_P(TheReclaimer, IsNotNeededWhenAnAdaptersMallocOnAnExternalStreamHandsOnATurn) {
+  check(vrampool_external_stream(raw(), 0, stream_));
+  ASSERT_TRUE(exits(daemon_->cli({"set", "self", "--peak", "700m"}), 0));
+  allocate(1_B, stream_);
+  // A step begins with a block that needs no growth, and so never queues.
+  const auto step_unless_handed_on = [&] {
+    void* first = nullptr;
+    check(vrampool_internal_malloc(
+        raw(), 0, 1, stream_, &first, [](void*, int, size_t) {}, nullptr));
+    if (held() < 600_MiB) return true;
+    release(allocate(600_MiB, stream_));
+    release(first);
+    return false;
+  };
+  release(allocate(600_MiB, stream_));
+  for (int step = 0; step < 4; ++step) ASSERT_FALSE(step_unless_handed_on());
+  TestClient next{*daemon_, {{"peak", "700m"}}};
+  next.start_malloc(2_MiB);
+  ASSERT_TRUE(wait_until([&] { return step_unless_handed_on() || next.has_answer(); }));
+  EXPECT_LT(held(), 600_MiB);
+  EXPECT_TRUE(answers(next.receive(), Status::ok));
+  EXPECT_EQ(daemon_->job("self").devices.at(0).activity.reclaimed, 0_B);
 }
 
 TEST_P(TheReclaimer, TakesAnExternalStreamsChunksWhileTheProgramUsesIt) {

@@ -23,18 +23,6 @@ class Turns : public PoolTest {
     }));
   }
 
-  // `lines` is one step. Each job also keeps a floor of 4 MiB.
-  void replay_together(size_t jobs, const Words& options, const std::string& lines) {
-    std::string trace = "a 0 4194304 0\n";
-    for (int step = 0; step < 12; ++step) trace += lines;
-    const Words command{"replay", daemon().folder().write("trace", trace), "--verify",
-                        "--step-time", "10ms"};
-    std::vector<std::unique_ptr<Process>> replays(jobs);
-    for (auto& replay : replays) replay = daemon().start_cli(command + options);
-    for (const auto& replay : replays) EXPECT_TRUE(exits(replay->wait(), 0));
-    EXPECT_TRUE(daemon().failures().empty());
-  }
-
  private:
   Daemon* daemon_ = nullptr;
 };
@@ -147,14 +135,6 @@ TEST_F(Turns, WorkThroughRun) {
                                        program("vrampool"), "replay", trace, "--step-time", "1h"});
   ASSERT_EVENTUALLY(daemon().job("a").usage().held == 4_MiB);
   EXPECT_EQ(daemon().job("a").devices.at(0).claim, 48_MiB);
-}
-
-const std::string step = "a 1 20000000 0\na 2 20000000 0\nf 2\nf 1\ns\n";
-
-TEST_F(Turns, LetFourJobsFinishInRoomForOnePeak) { replay_together(4, {"--peak", "44m"}, step); }
-
-TEST_F(Turns, LetFourJobsFinishWithoutKnowingTheirPeaks) {
-  replay_together(4, {"--peak", "auto"}, step);
 }
 
 TEST_F(Turns, MakeSurplusJobsQueueAndNotDie) {

@@ -13,15 +13,14 @@ LEARNING_STEPS = 10
 TRAINER, WIDTH, BATCH = ROOT / "tests/gpu/kit/pytorch/framework_trainer.py", 32, 64
 
 
-def test_hugging_face_lightning_and_accelerate_take_turns_under_peak_auto_and_all_finish():
+def test_hugging_face_lightning_and_accelerate_take_turns_with_no_option_and_all_finish():
     costs = os.environ.get("SIM_COSTS", "typical")
     machine = ["--memory", MEMORY, "--context", CONTEXT, "--costs", costs]
     with started_pool("cuda", "100%", 1, machine) as pool, contextlib.ExitStack() as stack:
         trainers = {}
         for name in FRAMEWORKS:
             script = (TRAINER, name, "endless", WIDTH, BATCH)
-            options = ["--peak", "auto", "--job", name]
-            trainers[name] = stack.enter_context(pool.start(*script, options=options))
+            trainers[name] = stack.enter_context(pool.start(*script, options=["--job", name]))
         peaks = dict.fromkeys(FRAMEWORKS, 0)
         steps_when_set_aside = {}
         resumed = set()

@@ -17,6 +17,18 @@ while not select.select([sys.stdin], [], [], 0.01)[0]:
     del activations
 """
 
+# After one step of training, nothing shows where its batches of 600 MiB end.
+EVALUATOR = """
+import select, sys, torch
+weights = torch.nn.Parameter(torch.empty(25 << 20, device=0))
+torch.optim.SGD([weights]).step()
+while not select.select([sys.stdin], [], [], 0)[0]:
+    batch = []
+    for _ in range(6):
+        batch.append(torch.empty(100 << 20, dtype=torch.uint8, device=0))
+        select.select([], [], [], 0.005)
+"""
+
 # It waits on the main thread, on backward()'s, in the package's own call, and last with a handler
 # that raises nothing.
 WAITER = """
@@ -60,6 +72,29 @@ def test_unchanged_trainers_that_do_not_fit_together_take_turns(cuda_pool):
         assert not ended(), first.communicate("")[1] + second.communicate("")[1]
         finish(first)
         finish(second)
+
+
+def test_a_trainer_that_turns_to_evaluation_hands_its_turn_on_at_its_floor(cuda_pool):
+    held_in_queue = {"first": [], "second": []}
+
+    def both_have_queued_twice():
+        assert first.poll() is None and second.poll() is None
+        jobs = [job for job in cuda_pool.status()["jobs"] if job["devices"]]
+        turns = [job["devices"][0]["turns"] for job in jobs]
+        for job in jobs:
+            if job["state"] == "queued" and job["devices"][0]["turns"] > 0:
+                held_in_queue[job["name"]].append(job["held_bytes"])
+        return len(turns) == 2 and min(turns) >= 2 and all(held_in_queue.values())
+
+    with (
+        cuda_pool.start("-c", EVALUATOR, options=["--job=first"]) as first,
+        cuda_pool.start("-c", EVALUATOR, options=["--job=second"]) as second,
+    ):
+        wait_until(both_have_queued_twice, interval=0.05)
+        finish(first)
+        finish(second)
+    for held in held_in_queue.values():
+        assert held[-1] < 110 << 20
 
 
 def test_ctrl_c_ends_a_wait_as_keyboard_interrupt_and_the_job_can_go_on(cuda_pool):

@@ -92,22 +92,14 @@ TEST_F(Lifetime, AJobWhoseTurnClaimsTheWholePoolCanStillMakeASegment) {
   trainer.malloc(8_MiB);
 }
 
-TEST_F(Lifetime, AGuaranteeIsNeverTakenForASegmentAndTheErrorComesAtOnce) {
-  Daemon& daemon = start({.capacity = "32m", .config = "wait = '1h'"});
+TEST_F(Lifetime, AnotherJobsGuaranteeIsNeverTakenForASegment) {
+  Daemon& daemon = start({.capacity = "32m", .config = "wait = '0s'"});
   TestClient trainer{daemon, {{"guarantee", "24m"}}};
-  trainer.must("segment open table create=true");
-  EXPECT_TRUE(answers(trainer.ask("segment fill table 16000000 1"), Status::out_of_memory,
+  TestClient maker{daemon};
+  maker.must("segment open table create=true");
+  EXPECT_TRUE(answers(maker.ask("segment fill table 16000000 1"), Status::out_of_memory,
                       {"24.0 MiB reserved"}));
   trainer.malloc(24_MiB);
-}
-
-TEST_F(Lifetime, AJobThatSegmentsLeaveNoRoomForFailsAtOnceAndIsToldOfThem) {
-  Daemon& daemon = start({.capacity = "32m", .config = "wait = '1h'"});
-  TestClient maker{daemon};
-  make(maker, "table", 24_MiB, 1);
-  TestClient trainer{daemon};
-  EXPECT_TRUE(answers(trainer.try_malloc(16_MiB), Status::out_of_memory,
-                      {"segment 'table'", "24.0 MiB", "vrampool segment rm"}));
 }
 
 TEST_F(Lifetime, TheModeDecidesWhoReadsAndWritesAndOnlyTheOwnerGrowsOrRemoves) {

@@ -87,7 +87,7 @@ VRAMPOOL_API int vrampool_device_count(const vrampool_client* client);
 /* ---- Blocks */
 
 /* A block for work on `stream`, aligned to 512 bytes. It never moves. Zero bytes gives NULL.
- * When the pool is full this waits, for the job's `wait` at most or until the job's turn. */
+ * When the pool is tight this waits for the job's turn, and then for its `wait` at most. */
 VRAMPOOL_API vrampool_status vrampool_malloc(vrampool_client* client, int device, size_t bytes,
                                              void* stream, void** out);
 /* Work that is already queued on the block's stream may still use it. NULL does nothing. */
@@ -124,7 +124,8 @@ VRAMPOOL_API vrampool_status vrampool_lend(vrampool_client* client, int device, 
                                            size_t bytes, void** ticket, size_t* ticket_bytes,
                                            size_t* offset);
 /* The lent bytes are at `base` plus the lender's `offset`. VRAMPOOL_ERROR_NOT_FOUND means that the
- * lender has ended, or has given that memory back. A ticket outlasts a restart of the daemon. */
+ * lender has ended, or has given that memory back. A ticket outlasts a restart of the daemon.
+ * If the lender ends first, the chunks stay, and count against the borrower's limit. */
 VRAMPOOL_API vrampool_status vrampool_borrow(vrampool_client* client, int device,
                                              const void* ticket, size_t ticket_bytes, void** base);
 /* Waits for the device's work, then unmaps. It fails during a graph capture. */

@@ -32,7 +32,7 @@ class Lending : public Rig {
   }
   void before_decision() override { loans_.advance_recalls(scheduler_.now()); }
 
-  Loans loans_{scheduler_, dispatcher_, ledger_, roster_, devices_, chunks_};
+  Loans loans_{scheduler_, dispatcher_, ledger_, roster_, devices_, chunks_, explainer_};
   FakeSession& lender_ = add_client("lender");
   FakeSession& borrower_ = add_client("borrower");
   const std::string lease_ = client(lender_).lease->name();

@@ -58,5 +58,19 @@ TEST_F(OutsideMemory, AContextIsNoLargerThanWhatIsOutsideForEachClient) {
   EXPECT_EQ(card().context, assumed_context);
 }
 
+TEST_F(OutsideMemory, AllButTheClientsContextsIsForeignAndSoIsWhatHasJustCome) {
+  see(500_MiB);
+  outside.expect_context(true);
+  see(800_MiB);
+  outside.note_context();
+  see(800_MiB);
+  EXPECT_EQ(card().foreign, 800_MiB);
+  now += 1min;
+  EXPECT_EQ(card().foreign, 500_MiB);
+  see(1_GiB);
+  now += 1min;
+  EXPECT_EQ(card().foreign, 1_GiB - 300_MiB);
+}
+
 }  // namespace
 }  // namespace vrampool

@@ -85,7 +85,8 @@ TEST_F(Growing, InheritedBytesGoBackBySizeAndNoMoreThanThereAre) {
 using Reclaiming = Rig;
 
 TEST_F(Reclaiming, AnothersIdleChunksCountAsRoom) {
-  const Reclaims reclaims{scheduler_, dispatcher_, arbiter_, roster_};
+  Hints hints{scheduler_, arbiter_, roster_};
+  const Reclaims reclaims{scheduler_, dispatcher_, arbiter_, roster_, hints};
   Client& other = client(add_client("other"));
   arbiter_.restore_held(other.id, device_a, 64_MiB);
   other.stats = *StatsPage::map(*StatsPage::create());

@@ -40,7 +40,7 @@ class Named : public Rig {
   void before_decision() override { lifetimes_.advance(scheduler_.now()); }
 
   Catalog catalog_{arbiter_, roster_, policy_, state_};
-  Waits waits_{dispatcher_, roster_, catalog_};
+  Waits waits_{scheduler_, dispatcher_, roster_, catalog_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
   Opening opening_{scheduler_, dispatcher_, roster_, catalog_, attachments_, waits_};
   Filling filling_{dispatcher_,  ledger_, roster_,    chunks_, grants_, catalog_,

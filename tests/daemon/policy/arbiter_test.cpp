@@ -168,6 +168,113 @@ TEST_F(Arbitration, ADeadlockAcrossDevicesFailsAJobThatIsInIt) {
   EXPECT_THAT(decide(), ElementsAre("deadlock 2"));
 }
 
+TEST_F(Arbitration, AJobWithOneWaitingProcessAndOneThatRunsIsNoDeadlock) {
+  add(1);
+  arbiter.add_client(ClientId{2}, JobId{1});
+  add(3);
+  hold(1, 20);
+  hold(2, 2);
+  hold(3, 8);
+  ask(2, 4);
+  ask(3, 4);
+  EXPECT_THAT(decide(1s), IsEmpty());
+  arbiter.on_return(ClientId{1}, gpu0, 20_GiB);
+  EXPECT_THAT(decide(), ElementsAre("grant 2", "grant 3"));
+}
+
+TEST_F(Arbitration, AJobThatRunsAndHoldsTooLittleToHelpHidesNoDeadlock) {
+  for (const uint64_t job : {1, 2, 3}) add(job);
+  hold(1, 15);
+  hold(2, 15);
+  hold(3, 1);
+  ask(1, 3);
+  ask(2, 3);
+  EXPECT_THAT(decide(), ElementsAre("deadlock 2"));
+}
+
+TEST_F(Arbitration, OfTwoJobsWhoseWaitsForEachOtherRunOutTogetherOneFails) {
+  for (const uint64_t job : {1, 2}) {
+    add(job);
+    // This rank is stuck in a collective, which nothing shows.
+    arbiter.add_client(ClientId{10 + job}, JobId{job});
+    hold(10 + job, 16);
+    ask(job, 4);
+  }
+  EXPECT_THAT(decide(), IsEmpty());
+  EXPECT_THAT(decide(60s), ElementsAre("timeout 1"));
+  EXPECT_THAT(decide(3s), IsEmpty());
+  arbiter.remove_client(ClientId{11});
+  EXPECT_THAT(decide(), ElementsAre("grant 2"));
+}
+
+TEST_F(Arbitration, ASegmentIsWaitedForUnlessAProcessThatWaitsHasItOpen) {
+  add(1);
+  add(2);
+  Terms named = terms_of({});
+  named.named = true;
+  arbiter.set_terms(JobId{2}, named);
+  hold(2, 24);
+  ask(1, 16);
+  EXPECT_THAT(decide(), IsEmpty());
+  arbiter.set_ties({.users = {{ClientId{2}, ClientId{1}}}});
+  EXPECT_THAT(decide(), ElementsAre("deadlock 1"));
+}
+
+TEST_F(Arbitration, AJobWhosePeakIsTakenAwayAfterAnHourInTheQueueHasAllItsWait) {
+  add(1);
+  add(2);
+  Terms terms = terms_of({});
+  terms.turns = Turns::declared;
+  terms.devices[0].peak = 20_GiB;
+  arbiter.set_terms(JobId{2}, terms);
+  hold(1, 30);
+  ask(2, 4);
+  EXPECT_THAT(decide(), IsEmpty());
+  EXPECT_THAT(decide(1h), IsEmpty());
+  arbiter.set_terms(JobId{2}, terms_of({}));
+  EXPECT_THAT(decide(), IsEmpty());
+  EXPECT_THAT(decide(60s), ElementsAre("timeout 2"));
+}
+
+class TwoWithNoOption : public Arbitration {
+ protected:
+  void SetUp() override {
+    add_bare(1);
+    add_bare(2);
+  }
+  void add_bare(uint64_t job) {
+    add(job);
+    Terms terms = terms_of({});
+    terms.courtesy = true;
+    arbiter.set_terms(JobId{job}, terms);
+  }
+};
+
+TEST_F(TwoWithNoOption, NeitherFailsWhileWhatOneQueuesForIsFree) {
+  arbiter.on_step(ClientId{1}, 0_B, 0_B, /*yielded=*/false, now);
+  ask(1, 19);
+  EXPECT_THAT(decide(), ElementsAre("grant 1"));
+  arbiter.on_return(ClientId{1}, gpu0, 9_GiB);
+  arbiter.on_step(ClientId{1}, 10_GiB, 19_GiB, /*yielded=*/true, now += 1s);
+  hold(2, 19);
+  ask(1, 1);
+  ask(2, 6);
+  EXPECT_THAT(decide(), ElementsAre("grant 1"));
+}
+
+TEST_F(TwoWithNoOption, ATurnDoesNotGoToAndFroBetweenTwoGpus) {
+  add_bare(3);
+  hold(1, 20, 0, gpu0);
+  hold(1, 20, 0, gpu1);
+  arbiter.on_step(ClientId{1}, 1_GiB, 20_GiB, /*yielded=*/false, now);
+  ask(2, 1, gpu0, /*wait=*/false);
+  ask(3, 1, gpu1, /*wait=*/false);
+  const auto is_an_end = [](const Action& each) {
+    return std::holds_alternative<action::TurnEnded>(each);
+  };
+  EXPECT_EQ(std::ranges::count_if(arbiter.decide(now), is_an_end), 0);
+}
+
 TEST_F(Arbitration, NothingFailsWhileTheBytesOfAnEndingRankAreStillCharged) {
   add(1);
   arbiter.add_client(ClientId{2}, JobId{1});

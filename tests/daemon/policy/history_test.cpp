@@ -1,126 +1,61 @@
-// Whole histories of jobs, seeded and by hand. World checks the invariants at every tick.
+// Whole histories of jobs, seeded and by hand.
 #include <gtest/gtest.h>
 
-#include "tests/daemon/policy/world.hpp"
+#include "tests/daemon/policy/plans.hpp"
 
 namespace vrampool::test {
 namespace {
 
-Plan trainer(Bytes floor, Bytes top, Turns turns = Turns::declared) {
-  return {.floor = floor, .top = top, .allowance = {.peak = top}, .turns = turns};
-}
-
-std::vector<Outcome> run(Bytes size, const std::vector<Plan>& plans, Duration limit = 1h) {
-  World world{{size}, 1};
-  for (const Plan& plan : plans) world.add(plan);
-  return world.run(limit);
-}
-
-long finished(const std::vector<Outcome>& outcomes) {
-  return std::ranges::count(outcomes, true, &Outcome::finished);
-}
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : random_(seed) {}
-  int from(int least, int most) { return std::uniform_int_distribution{least, most}(random_); }
-  bool one_in(int sides) { return from(1, sides) == 1; }
-  Bytes mib(int least, int most) { return 1_MiB * from(least, most); }
-  Duration seconds(int least, int most) { return 1s * from(least, most); }
-
- private:
-  std::mt19937_64 random_;
-};
-
-Plan any_trainer(Dice& dice, int most_mib) {
-  Plan plan = trainer(0_B, dice.mib(100, most_mib));
-  plan.floor = plan.top * dice.from(5, 60) / 100;
-  plan.least_top = 0.5;
-  plan.steps = dice.from(3, 30);
-  plan.step_time = 100ms * dice.from(2, 12);
-  plan.starts_at = dice.one_in(2) ? 0s : dice.seconds(0, 20);
-  plan.priority = dice.one_in(3) ? dice.from(-1, 1) : 0;
-  return plan;
-}
-
-Plan any_job(Dice& dice, int devices) {
-  Plan plan = any_trainer(dice, 1100);
-  plan.turns = static_cast<Turns>(dice.from(0, 2));
-  plan.devices = {DeviceId(dice.from(0, devices - 1))};
-  if (dice.one_in(2)) {
-    plan.turns = Turns::none;
-    plan.ranks = dice.from(1, 2);
-    plan.top = plan.top / plan.ranks;
-    plan.floor = plan.floor / plan.ranks;
-    const DeviceId other{static_cast<uint32_t>(dice.from(0, devices - 1))};
-    if (other != plan.devices[0]) plan.devices.push_back(other);
-  }
-  if (dice.one_in(4)) plan.allowance.peak = plan.top / 2;
-  if (dice.one_in(5)) plan.allowance.guarantee = dice.mib(50, 500);
-  if (dice.one_in(6)) plan.allowance.limit = dice.mib(500, 900);
-  plan.user = dice.from(0, 2);
-  if (plan.user == 2) plan.allowance.user_limit = 800_MiB;
-  plan.marks_steps = !dice.one_in(5);
-  plan.wait = dice.seconds(0, 20);
-  if (dice.one_in(4)) {
-    plan.pauses_at = plan.starts_at + dice.seconds(0, 6);
-    plan.resumes_at = plan.pauses_at + dice.seconds(1, 15);
-    plan.deaf = dice.one_in(2);
-  }
-  if (dice.one_in(8)) plan.killed_at = plan.starts_at + dice.seconds(1, 10);
-  return plan;
-}
-
 TEST(Histories, AnyMixOfJobsKeepsTheInvariantsAndEnds) {
   long failures = 0;
   long successes = 0;
-  for (uint64_t seed = 0; seed < 150 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(150, [&](uint64_t seed, Dice& dice) {
     const int devices = dice.from(1, 3);
     World world{std::vector<Bytes>(devices, 1000_MiB), seed};
     for (int job = dice.from(2, 8); job > 0; --job) world.add(any_job(dice, devices));
+    add_any_surroundings(world, dice, devices);
     for (const Outcome& outcome : world.run(1h)) {
       EXPECT_GT(outcome.ended_at, 0s) << "a job never ended";
       failures += outcome.failure.has_value();
       successes += outcome.finished;
     }
-  }
+  });
   // The histories must be hard enough to reach both ends.
   EXPECT_GT(failures, 50);
   EXPECT_GT(successes, 200);
 }
 
 TEST(Histories, JobsThatDeclareTheirTruePeaksAllFinishHoweverManyTheyAre) {
-  for (uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(100, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed};
     const int jobs = dice.from(2, 10);
     for (int job = 0; job < jobs; ++job) {
       Plan plan = any_trainer(dice, 1000);
       plan.marks_steps = !dice.one_in(6);
+      plan.finds_floor = dice.one_in(2);
       world.add(plan);
     }
     EXPECT_EQ(finished(world.run(1h)), jobs);
-  }
+  });
 }
 
 TEST(Histories, AJobWithinItsGuaranteeNeverWaitsWhateverTheOthersDo) {
-  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(40, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed};
     Plan guarded = trainer(50_MiB, 400_MiB, Turns::none);
     guarded.allowance.guarantee = guarded.top;
     guarded.priority = -5;
     guarded.starts_at = dice.seconds(0, 10);
     world.add(guarded);
-    for (int job = dice.from(2, 6); job > 0; --job) world.add(any_job(dice, 1));
+    for (int job = dice.from(2, 6); job > 0; --job) {
+      Plan other = any_job(dice, 1);
+      other.borrower.reset();
+      world.add(other);
+    }
     const Outcome outcome = world.run(1h)[0];
     EXPECT_TRUE(outcome.finished);
     EXPECT_EQ(outcome.longest_wait, 0s);
-  }
+  });
 }
 
 // ---- With contexts
@@ -129,45 +64,34 @@ constexpr Bytes context = 100_MiB;
 constexpr Bytes headroom = 20_MiB;
 constexpr uint64_t seeds = 40;
 
-Plan with_any_start(Plan plan, Dice& dice) {
-  plan.loads_for = 500ms * dice.from(0, 10);
-  plan.prepares_for = 100ms * dice.from(0, 10);
-  return plan;
-}
-
 TEST(Contexts, AnyMixOfJobsKeepsTheInvariantsAndEnds) {
   long successes = 0;
-  for (uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(seeds, [&](uint64_t seed, Dice& dice) {
     const int devices = dice.from(1, 3);
     World world{std::vector<Bytes>(devices, 1200_MiB), seed, context, headroom};
     for (int job = dice.from(2, 8); job > 0; --job) {
       world.add(with_any_start(any_job(dice, devices), dice));
     }
+    add_any_surroundings(world, dice, devices);
     for (const Outcome& outcome : world.run(1h)) {
       EXPECT_GT(outcome.ended_at, 0s) << "a job never ended";
       successes += outcome.finished;
     }
-  }
+  });
   EXPECT_GT(successes, seeds);
 }
 
 TEST(Contexts, JobsThatDeclareTheirTruePeaksAllFinishHoweverManyTheyAre) {
-  for (uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(seeds, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed, context, headroom};
     const int jobs = dice.from(2, 12);
     for (int job = 0; job < jobs; ++job) world.add(with_any_start(any_trainer(dice, 900), dice));
     EXPECT_EQ(finished(world.run(1h)), jobs);
-  }
+  });
 }
 
 TEST(Contexts, CopiesOfAJobThatLearnsItsPeakAllFinishHoweverManyTheyAre) {
-  for (uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(seeds, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed, context, headroom};
     Plan plan = any_trainer(dice, 900);
     plan.turns = Turns::learned;
@@ -175,14 +99,12 @@ TEST(Contexts, CopiesOfAJobThatLearnsItsPeakAllFinishHoweverManyTheyAre) {
     const int jobs = dice.from(2, 12);
     for (int job = 0; job < jobs; ++job) world.add(with_any_start(plan, dice));
     EXPECT_EQ(finished(world.run(1h)), jobs);
-  }
+  });
 }
 
 TEST(Contexts, AJobThatIsLetInBeforeItsWaitIsOverGetsItsContextWhateverTheOthersDo) {
   long let_in = 0;
-  for (uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(seeds, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed, context, headroom};
     std::vector<Plan> plans(dice.from(2, 8));
     for (Plan& plan : plans) {
@@ -196,14 +118,12 @@ TEST(Contexts, AJobThatIsLetInBeforeItsWaitIsOverGetsItsContextWhateverTheOthers
       EXPECT_FALSE(outcomes[job].had_no_context) << "job " << job;
       ++let_in;
     }
-  }
+  });
   EXPECT_GT(let_in, seeds);
 }
 
 TEST(Contexts, RoomForOnesThatNeverComeFailsNobody) {
-  for (uint64_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
-    Dice dice{seed};
+  for_seeds(seeds, [&](uint64_t seed, Dice& dice) {
     World world{{1000_MiB}, seed, context, headroom};
     Plan worker = trainer(100_MiB, 1000_MiB - context, static_cast<Turns>(dice.from(0, 2)));
     worker.wait = dice.seconds(0, 40);
@@ -212,7 +132,7 @@ TEST(Contexts, RoomForOnesThatNeverComeFailsNobody) {
       world.add({.starts_at = dice.seconds(0, 5), .loads_for = 1h});
     }
     EXPECT_TRUE(world.run(2min)[0].finished);
-  }
+  });
 }
 
 TEST(Contexts, JobsWhoseGuaranteesLeaveEachOtherNoRoomDoNotQueueForEver) {
@@ -309,7 +229,7 @@ TEST(Turns, AJobThatIsStoppedAtItsPeakDelaysThoseThatDoNotFitAndKillsNone) {
 
 TEST(Turns, AJobThatNeverMarksAStepCannotKeepTheTurn) {
   Plan mute = trainer(2_GiB, 8_GiB);
-  mute.marks_steps = false;
+  mute.marks_steps = mute.finds_floor = false;
   mute.steps = 600;
   Plan other = trainer(2_GiB, 8_GiB);
   other.starts_at = 1s;

@@ -26,8 +26,8 @@ class Reports : public Rig {
   }
 
   Catalog catalog_{arbiter_, roster_, policy_, state_};
-  Waits waits_{dispatcher_, roster_, catalog_};
-  Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_};
+  Waits waits_{scheduler_, dispatcher_, roster_, catalog_};
+  Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_, waits_};
   Reporter reporter_{scheduler_, arbiter_,  roster_, devices_,         catalog_,
                      waits_,     blockers_, state_,  BackendKind::host};
   Failures failures_{dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
@@ -36,7 +36,7 @@ class Reports : public Rig {
   FakeSession& asking_ = add_client("small", other_user);
 };
 
-TEST_F(Reports, AWaitIsShownAndItsClientIsToldOnceASecondWhoHasTheMost) {
+TEST_F(Reports, AWaitIsShownAndItsClientIsToldNowAndThenWhoHasTheMost) {
   ASSERT_TRUE(
       grants_.place({.reply = Reply{asking_, RequestId{1}},
                      .owner = client(asking_).id,

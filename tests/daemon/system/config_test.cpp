@@ -91,6 +91,17 @@ TEST(Config, ASizeThatLacksItsUnitIsRefusedAndACountOfBytesIsNot) {
               AllOf(HasSubstr("--capacity"), HasSubstr("90%")));
 }
 
+TEST(Config, ThePeakOfJobsThatGiveNoneIsLearnedGivenOrOff) {
+  const auto peak_of = [](const std::string& line) {
+    return parse_config(line, "pool.toml")->policy.peak;
+  };
+  EXPECT_EQ(peak_of(""), Amount{});
+  EXPECT_EQ(peak_of("peak = ' Auto'"), Amount{});
+  EXPECT_EQ(peak_of("peak = '8 GiB'"), Amount{8_GiB});
+  EXPECT_EQ(peak_of("peak = 'NONE'"), std::nullopt);
+  EXPECT_FALSE(parse_config("peak = 'on'", "pool.toml"));
+}
+
 TEST(Config, ATimeMayBeAClocksOrHaveNoEnd) {
   const auto config = parse_config("wait = 01:30:00\nidle_timeout = 'forever'", "pool.toml");
   ASSERT_TRUE(config) << config.error().message;

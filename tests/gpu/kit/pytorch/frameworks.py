@@ -1,4 +1,4 @@
-"""Hugging Face, Lightning and Accelerate under `--peak auto`, in a pool with room for one peak."""
+"""Hugging Face, Lightning and Accelerate with no option, in a pool with room for one peak."""
 
 import os
 import time
@@ -14,7 +14,7 @@ NEEDS = {
     "accelerate": ("transformers", "accelerate"),
 }
 NAMES = [name for name, modules in NEEDS.items() if all(map(has_module, modules))]
-# Steps, width and batch. `auto` learns for 10 steps, and a turn lasts 2 s.
+# Steps, width and batch. A turn lasts 2 s.
 SIZES = {"gpu": (300, 256, 64), "simulation": (14, 32, 64), "host": (3, 32, 2)}[STAGE]
 
 
@@ -22,7 +22,7 @@ def train_together(pooled):
     script = Path(__file__).with_name("framework_trainer.py")
     trainers = []
     for name in NAMES:
-        before = ["vrampool", "run", "--peak", "auto", "--job", name, "--"] if pooled else []
+        before = ["vrampool", "run", "--job", name, "--"] if pooled else []
         trainers.append(Trainer(script, [name, *map(str, SIZES)], before, HF_HUB_OFFLINE="1"))
     # Their imports take different times, and one could end before the next began.
     for trainer in trainers:

@@ -1,0 +1,73 @@
+#include "daemon/policy/guarantees.hpp"
+
+namespace vrampool::policy {
+
+void Guarantees::admit(JobId job, DeviceId device, Bytes guarantee) {
+  ledger_.raise_guarantee(job, device, guarantee);
+  admitted_.insert(job);
+  short_.insert(job);
+}
+
+void Guarantees::on_terms(JobId job) {
+  if (admitted_.contains(job)) short_.insert(job);
+}
+
+void Guarantees::remove_job(JobId job) {
+  admitted_.erase(job);
+  short_.erase(job);
+  std::erase_if(draws_, [&](const Draw& draw) {
+    if (draw.segment == job) short_.insert(draw.job);
+    return draw.job == job || draw.segment == job;
+  });
+}
+
+Bytes Guarantees::drawable(const Waiter& waiter) const {
+  if (!waiter.on_behalf_of) return 0_B;
+  const JobOnDevice& own = ledger_.job_on(waiter.blocked_job, waiter.device);
+  return std::min(waiter.bytes, own.guarantee.beyond(std::max(own.held, own.claim)));
+}
+
+void Guarantees::draw(JobId segment, JobId job, DeviceId device, Bytes bytes) {
+  if (!bytes) return;
+  ledger_.lower_guarantee(job, device, bytes);
+  draws_.push_back({segment, job, device, bytes, ledger_.job_on(segment, device).held - bytes});
+}
+
+void Guarantees::serve(Rounds& rounds) {
+  // A growth that the driver refuses is taken back.
+  std::erase_if(draws_, [&](const Draw& draw) {
+    if (ledger_.job_on(draw.segment, draw.device).held > draw.base) return false;
+    short_.insert(draw.job);
+    return true;
+  });
+  std::erase_if(short_, [&](JobId job) {
+    for (Round& round : rounds) make_good(job, round);
+    return std::ranges::none_of(ledger_.devices(), [&](DeviceId id) { return !!owed(job, id); });
+  });
+}
+
+Bytes Guarantees::owed(JobId job, DeviceId device) const {
+  Bytes given = ledger_.job_on(job, device).guarantee;
+  for (const Draw& draw : draws_) {
+    if (draw.job == job && draw.device == device) given += draw.bytes;
+  }
+  return ledger_.allowance(job, device).guarantee.beyond(given);
+}
+
+void Guarantees::make_good(JobId job, Round& round) {
+  const DeviceId device = round.device;
+  const Bytes rise = owed(job, device);
+  if (!rise) return;
+  const JobOnDevice& own = ledger_.job_on(job, device);
+  const Bytes guaranteed = ledger_.user(ledger_.job(job).user, device).guaranteed;
+  const Bytes under_cap = ledger_.allowance(job, device).user_guarantee.beyond(guaranteed);
+  const Bytes wanted = std::min(own.guarantee + std::min(rise, under_cap),
+                                own.held + ledger_.under_user_cap(job, device));
+  const Bytes missing = ledger_.shortfall(job, device, wanted);
+  ledger_.raise_guarantee(job, device,
+                          std::min(wanted, std::max(own.charge(), wanted.beyond(missing))));
+  round.sums = {};
+  if (missing) reclaimer_.reclaim(job, Donors::other_jobs, missing, round);
+}
+
+}  // namespace vrampool::policy
