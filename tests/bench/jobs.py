@@ -88,7 +88,7 @@ def stock(work: Work, at_once: int) -> list[Course]:
 
 def pooled(work: Work, card: int) -> list[Course] | None:
     """None unless all finish, and all have made a step before any ends."""
-    launcher = [BUILD / "bin/vrampool", "run", "--peak", "auto", "--"]
+    launcher = [BUILD / "bin/vrampool", "run", "--"]
     with (
         machine(card, costs=work.costs, context=work.context) as environment,
         daemon_on(environment) as pool,

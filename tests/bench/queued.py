@@ -1,0 +1,95 @@
+"""What a queue of guarantees costs a bystander's grant, and what its waiting costs the machine."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from machines import BUILD, GIB, MIB, Daemon, daemon, output_of
+
+GRANTS = 2000
+WATCHED_SECONDS = 20
+# One user may have 512 clients.
+USERS = [61001, 61002] if os.geteuid() == 0 else [None]
+Process = subprocess.Popen[str]
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    threads = [each for pid in pids for each in Path(f"/proc/{pid}/task").iterdir()]
+    return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
+
+
+def tell(client: Process, line: str) -> str:
+    assert client.stdin and client.stdout
+    print(line, file=client.stdin, flush=True)
+    status, _, text = client.stdout.readline().strip().partition(" ")
+    if status != "0":
+        raise SystemExit(f"'{line}' failed: {text}")
+    return text
+
+
+def start(pool: Daemon, stack: ExitStack, words: list[str], user: int | None = None) -> Process:
+    process = subprocess.Popen(
+        [BUILD / "bin" / words[0], *words[1:]],
+        env=pool.environment,
+        user=user,
+        text=True,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=DEVNULL,
+    )
+    stack.enter_context(process)
+    stack.callback(process.kill)
+    return process
+
+
+def enqueue(pool: Daemon, stack: ExitStack, index: int) -> Process:
+    """Half are `vrampool run`, and half wait in the library. No two sizes in a row are alike."""
+    user = USERS[index // 2 % len(USERS)]
+    size = f"{600 + index % 100 * 2}m"
+    if index % 2:
+        return start(pool, stack, ["vrampool", "run", "--guarantee", size, "--", "true"], user)
+    client = start(pool, stack, ["test_client"], user)
+    print(f"option guarantee {size}\noption wait 1h\nconnect", file=client.stdin, flush=True)
+    return client
+
+
+def queued(pool: Daemon) -> int:
+    status = json.loads(output_of([BUILD / "bin/vrampool", "status", "--json"], pool.environment))
+    return sum(job["state"] == "admitting" for job in status["jobs"])
+
+
+def main() -> None:
+    with daemon(GIB, backend="host") as pool, ExitStack() as stack:
+        Path(pool.environment["VRAMPOOL_SOCKET"]).parent.chmod(0o755)
+        holder, bystander = (start(pool, stack, ["test_client"]) for _ in range(2))
+        for client, size in ((holder, 600 * MIB), (bystander, 2 * MIB)):
+            tell(client, "connect")
+            tell(client, f"malloc {size} 0")
+        waiters: list[Process] = []
+        for count in (0, 100, 400, 500 * len(USERS)):
+            waiters += [enqueue(pool, stack, index) for index in range(len(waiters), count)]
+            while queued(pool) < count:
+                time.sleep(0.5)
+            before = cpu_seconds([pool.pid])
+            for _ in range(GRANTS):
+                tell(bystander, f"free {tell(bystander, f'malloc {2 * MIB} 0')}")
+                tell(bystander, "trim 0")
+            cost = (cpu_seconds([pool.pid]) - before) / GRANTS
+            print(f"{count:4} queued: a grant and its return cost the daemon {cost * 1e6:.0f} us")
+
+        # Until reminders have reached their longest period.
+        time.sleep(2 * WATCHED_SECONDS)
+        groups = {"The daemon": [pool.pid], "They all": [waiter.pid for waiter in waiters]}
+        earlier = {name: cpu_seconds(pids) for name, pids in groups.items()}
+        time.sleep(WATCHED_SECONDS)
+        for name, pids in groups.items():
+            share = (cpu_seconds(pids) - earlier[name]) / WATCHED_SECONDS
+            print(f"{name}, while {len(waiters)} wait: {share:.2%} of a core")
+
+
+if __name__ == "__main__":
+    main()
