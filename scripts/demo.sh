@@ -35,8 +35,7 @@ read -r floor peak steps < <(awk '
   $1 == "f" { live -= size[$2] }
   $1 == "s" { steps++; if (live > floor) floor = live }
   END { printf "%d %d %d\n", floor / 2^20 + 1, peak / 2^20 + 1, steps }' "$trace")
-claim=$((peak * 21 / 20))
-capacity=$(((3 * floor + claim) * 11 / 10))
+capacity=$(((3 * floor + peak) * 23 / 20))
 capacity=$((capacity - capacity % 8))  # a quarter of it is whole granules
 step_ms=$(awk "BEGIN { printf \"%d\", 1000 * $seconds_each / $steps }")
 
@@ -78,8 +77,8 @@ done
 printf '\n  $ vrampool why %s\n' "${names[0]}"
 vrampool why "${names[0]}" | indent
 
-heading "2. The same pool, taking turns: vrampool replay --peak ${claim}m"
-start_jobs --peak "${claim}m"
+heading "2. The same pool, with no option: vrampool replay"
+start_jobs
 address=$(vrampool status | sed -n '1s|.*http://\(.*\)/metrics|\1|p')
 scrape() {
   exec 3<> "/dev/tcp/${address%:*}/${address##*:}"
