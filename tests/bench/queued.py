@@ -7,10 +7,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
+from typing import Any
 
 from machines import BUILD, GIB, MIB, Daemon, daemon, output_of
 
 GRANTS = 2000
+GROWTH = 16 * MIB
 WATCHED_SECONDS = 20
 # One user may have 512 clients.
 USERS = [61001, 61002] if os.geteuid() == 0 else [None]
@@ -57,9 +59,23 @@ def enqueue(pool: Daemon, stack: ExitStack, index: int) -> Process:
     return client
 
 
-def queued(pool: Daemon) -> int:
+def jobs(pool: Daemon) -> list[dict[str, Any]]:
     status = json.loads(output_of([BUILD / "bin/vrampool", "status", "--json"], pool.environment))
-    return sum(job["state"] == "admitting" for job in status["jobs"])
+    return list(status["jobs"])
+
+
+def queued(pool: Daemon) -> int:
+    return sum(job["state"] == "admitting" for job in jobs(pool))
+
+
+def check_growth(pool: Daemon, client: Process) -> None:
+    """A block that fits in what the client holds would cost the daemon nothing."""
+    block = tell(client, f"malloc {GROWTH} 0")
+    grown = sum(job["held_bytes"] for job in jobs(pool))
+    tell(client, f"free {block}")
+    tell(client, "trim 0")
+    if sum(job["held_bytes"] for job in jobs(pool)) >= grown:
+        raise SystemExit(f"A block of {GROWTH} bytes takes no grant. Raise GROWTH.")
 
 
 def main() -> None:
@@ -74,9 +90,10 @@ def main() -> None:
             waiters += [enqueue(pool, stack, index) for index in range(len(waiters), count)]
             while queued(pool) < count:
                 time.sleep(0.5)
+            check_growth(pool, bystander)
             before = cpu_seconds([pool.pid])
             for _ in range(GRANTS):
-                tell(bystander, f"free {tell(bystander, f'malloc {2 * MIB} 0')}")
+                tell(bystander, f"free {tell(bystander, f'malloc {GROWTH} 0')}")
                 tell(bystander, "trim 0")
             cost = (cpu_seconds([pool.pid]) - before) / GRANTS
             print(f"{count:4} queued: a grant and its return cost the daemon {cost * 1e6:.0f} us")
