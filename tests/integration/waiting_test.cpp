@@ -89,7 +89,7 @@ TEST_F(Waiting, ALaterJobLeavesTheRoomOfAQueuedGuaranteeAndIsToldWhy) {
 }
 
 TEST_F(Waiting, AGuaranteeHoldsItsJobsOwnSegmentAcrossARestartAndIsWholeAfterIt) {
-  Daemon& daemon = start({.capacity = "40m", .config = "wait = '0s'", .fd_store = true});
+  Daemon& daemon = start({.capacity = "40m", .config = "wait = '20s'", .fd_store = true});
   TestClient loader{daemon, {{"job", "loader"}, {"guarantee", "30m"}, {"commit", "eager"}}};
   loader.churn(30_MiB);
   make(loader, "table", 24_MiB, 1, "keep=0");
