@@ -84,3 +84,13 @@ def daemon(memory: int = ROOMY, gpus: int = 1, backend: str = "cuda") -> Iterato
     config = f'backend = "{backend}"\ncapacity = "{memory}"\nheadroom = "0"\nwait = "0s"\n'
     with machine(memory, gpus) as environment, daemon_on(environment, config) as started:
         yield started
+
+
+def tell(client: subprocess.Popen[str], line: str) -> str:
+    """Has a `test_client` run one command, and gives its result."""
+    assert client.stdin and client.stdout
+    print(line, file=client.stdin, flush=True)
+    status, _, text = client.stdout.readline().strip().partition(" ")
+    if status != "0":
+        raise SystemExit(f"'{line}' failed: {text}")
+    return text

@@ -9,7 +9,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from machines import BUILD, GIB, MIB, Daemon, daemon, output_of
+from machines import BUILD, GIB, MIB, Daemon, daemon, output_of, tell
 
 GRANTS = 2000
 GROWTH = 16 * MIB
@@ -22,15 +22,6 @@ Process = subprocess.Popen[str]
 def cpu_seconds(pids: list[int]) -> float:
     threads = [each for pid in pids for each in Path(f"/proc/{pid}/task").iterdir()]
     return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
-
-
-def tell(client: Process, line: str) -> str:
-    assert client.stdin and client.stdout
-    print(line, file=client.stdin, flush=True)
-    status, _, text = client.stdout.readline().strip().partition(" ")
-    if status != "0":
-        raise SystemExit(f"'{line}' failed: {text}")
-    return text
 
 
 def start(pool: Daemon, stack: ExitStack, words: list[str], user: int | None = None) -> Process:

@@ -4,7 +4,7 @@ import json
 import statistics
 import subprocess
 
-from machines import BUILD, GIB, daemon
+from machines import BUILD, GIB, daemon, tell
 
 
 def main(size: int = 6 * GIB, rounds: int = 21) -> None:
@@ -18,20 +18,11 @@ def main(size: int = 6 * GIB, rounds: int = 21) -> None:
             text=True,
         ) as neighbour,
     ):
-
-        def tell(line: str) -> str:
-            assert neighbour.stdin and neighbour.stdout
-            print(line, file=neighbour.stdin, flush=True)
-            status, _, text = neighbour.stdout.readline().strip().partition(" ")
-            if status != "0":
-                raise SystemExit(f"'{line}' failed: {text}")
-            return text
-
-        tell("option wait 10s")
-        tell("connect")
+        tell(neighbour, "option wait 10s")
+        tell(neighbour, "connect")
         seconds = []
         for _ in range(rounds):
-            tell(f"free {tell(f'malloc {size} 0')}")
+            tell(neighbour, f"free {tell(neighbour, f'malloc {size} 0')}")
             report = subprocess.check_output(
                 [BUILD / "bin/vrampool", "replay", "--json", "--wait", "10s", "-"],
                 input=f"a 0 {size} 0\n".encode(),
