@@ -191,6 +191,7 @@ void Server::each_second() {
   leases_.renew();
   // This also notes which jobs are active.
   for (const DeviceId id : devices_.list().ids()) hints_.read(id);
+  failures_.review();
 }
 
 }  // namespace vrampool

@@ -11,6 +11,7 @@
 #include "daemon/memory/loans.hpp"
 #include "daemon/memory/private_segments.hpp"
 #include "daemon/memory/reclaims.hpp"
+#include "daemon/memory/rooms.hpp"
 #include "daemon/named/filling.hpp"
 #include "daemon/named/lifetimes.hpp"
 #include "daemon/named/opening.hpp"
@@ -76,7 +77,7 @@ class Server final : private Scheduler {
   // What is told of it
   Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_, waits_};
   Reporter reporter_;
-  Failures failures_{dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
+  Failures failures_{scheduler_, dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
   Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_};
 
   // What changes it
@@ -90,7 +91,8 @@ class Server final : private Scheduler {
   Borrowings borrowings_{dispatcher_, roster_, leases_, chunks_};
   PrivateSegments private_segments_{scheduler_, dispatcher_, arbiter_, roster_,  leases_,
                                     devices_,   chunks_,     grants_,  failures_};
-  Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_, hints_};
+  Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
+  Rooms rooms_{scheduler_, dispatcher_, arbiter_, roster_, hints_, devices_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
   Opening opening_{scheduler_, dispatcher_, roster_, catalog_, attachments_, waits_};
   Filling filling_;

@@ -56,6 +56,7 @@ std::optional<StatsSample> StatsSlot::read() const {
     sample.returns = {returns_.load(), TimePoint{returned_at}, bytes(floor_), bytes(peak_busy_),
                       vary_ != 0};
     if (sequence % 2 != 0 || sequence != sequence_.load()) continue;
+    sample.exit = static_cast<Exit>(std::min(exit_.load(), static_cast<uint64_t>(Exit::failure)));
     sample.free_ranges.largest = bytes(largest_free_);
     for (size_t i = 0; i < free_counts_.size(); ++i) {
       sample.free_ranges.counts[i] = bytes(free_counts_[i]).count();

@@ -18,12 +18,22 @@ namespace vrampool {
 
 constexpr size_t max_devices = 32;
 
+// What is known of how a process ends.
+enum class Exit : uint8_t {
+  unknown,
+  // It will tell when it calls exit(). If it is gone and has not, it was killed or called _exit().
+  untold,
+  success,
+  failure
+};
+
 struct StatsSample {
   Usage usage;
   Bytes peak_live;
   uint64_t allocations = 0;
   FreeRangeSizes free_ranges;
   FloorReturns returns;
+  Exit exit = Exit::unknown;
 };
 
 // One device's counters. One writer at a time. Released clients write this layout: use the spare
@@ -45,6 +55,7 @@ class alignas(256) StatsSlot {
   void publish(const FloorReturns& returns);
   // These need not agree with the rest, and are refreshed once a second.
   void publish(const FreeRangeSizes& sizes);
+  void publish(Exit exit) { put(exit_, static_cast<uint64_t>(exit)); }
 
   // Nothing if the writer was in the middle of each of a few tries.
   std::optional<StatsSample> read() const;
@@ -55,7 +66,7 @@ class alignas(256) StatsSlot {
 
   Word sequence_, held_, live_, rounding_, idle_, peak_live_, allocations_, largest_free_;
   std::array<Word, free_range_bounds.size() + 1> free_counts_;
-  Word returns_, returned_at_, floor_, peak_busy_, vary_;
+  Word returns_, returned_at_, floor_, peak_busy_, vary_, exit_;
 };
 
 class StatsPage {

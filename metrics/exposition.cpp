@@ -108,7 +108,8 @@ void add_activity(const Scope& scope, const Activity& activity) {
   scope.counter("turn_queue_seconds_total", activity.queued, "Time spent queued for a turn.");
   for (size_t i = 0; i < cause_names.size(); ++i) {
     scope.with("cause", cause_names[i])
-        .counter("failures_total", activity.failures[i], "Requests that failed, by cause.");
+        .counter("failures_total", activity.failures[i],
+                 "Refusals that their program did not survive, by cause.");
   }
 }
 

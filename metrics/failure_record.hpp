@@ -7,7 +7,7 @@
 
 namespace vrampool {
 
-// A request that failed, as `vrampool why` shows it.
+// A request that was refused, as `vrampool why` shows it.
 struct FailureRecord {
   int64_t time = 0;  // Unix seconds
   std::string job;
@@ -19,6 +19,10 @@ struct FailureRecord {
   std::string uuid;
   std::string cause;
   std::string message;
+  // It is the latest of this many that its process met.
+  uint64_t refusals = 1;
+  // The process went on without the memory.
+  bool recovered = false;
 };
 
 }  // namespace vrampool

@@ -119,6 +119,8 @@ void fields(auto field, Is<FailureRecord> auto& failure) {
   field("uuid", failure.uuid);
   field("cause", failure.cause);
   field("message", failure.message);
+  field("refusals", failure.refusals);
+  field("recovered", failure.recovered);
 }
 
 }  // namespace vrampool

@@ -21,10 +21,12 @@ std::string local_time(std::time_t time) {
 }
 
 std::string render(const FailureRecord& failure) {
-  return text("{}  job {} of {}, process {}{}  ({})\n{}{}", local_time(failure.time),
+  return text("{}  job {} of {}, process {}{}  ({}{}{})\n{}{}", local_time(failure.time),
               quote(failure.job), printable(failure.user), failure.pid,
               failure.origin.empty() ? "" : " in " + printable(failure.origin),
               printable(failure.cause),
+              failure.refusals > 1 ? text(", the last of {} refusals", failure.refusals) : "",
+              failure.recovered ? "; it went on" : "",
               failure.command.empty() ? "" : text("  $ {}\n", printable(failure.command, 600)),
               printable_lines(failure.message, "  "));
 }
@@ -39,10 +41,13 @@ Result<> why(const WhyOptions& options) {
     return print(text("No failure{} is on record.\n",
                       options.job.empty() ? "" : " of a job named " + quote(options.job)));
   }
-  // The latest comes last, next to the prompt.
+  // Probes make way for failures. The latest comes last, next to the prompt.
   const size_t hidden = failures.size() - std::min(failures.size(), most_shown);
-  std::string output = hidden > 0 ? text("`why --json` has {} more before these.\n", hidden) : "";
-  for (const FailureRecord& failure : std::span{failures}.subspan(hidden)) {
+  while (failures.size() > most_shown) {
+    failures.erase(std::ranges::max_element(failures, {}, &FailureRecord::recovered));
+  }
+  std::string output = hidden > 0 ? text("`why --json` has {} more.\n", hidden) : "";
+  for (const FailureRecord& failure : failures) {
     output += (output.empty() ? "" : "\n") + render(failure);
   }
   return print(output);

@@ -30,6 +30,8 @@ struct ClientOnDevice {
   size_t ordinal = 0;
   StatsSample sample;
   bool has_context = false;
+  // It has opened a segment there.
+  bool has_heap = false;
   // The part of its bytes that it has borrowed, and that their lender no longer holds.
   Bytes orphaned;
   // What its lease had beyond what it declared when it came back.

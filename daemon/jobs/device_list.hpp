@@ -17,13 +17,18 @@ class DeviceList {
     Bytes granularity;
     // The pool's, when nothing outside it is in the way.
     Bytes size;
+    // What that would be with no `capacity` in the config.
+    Bytes whole;
   };
 
   void add(Entry entry) {
     ids_.push_back(DeviceId{static_cast<uint32_t>(entries_.size())});
     entries_.push_back(std::move(entry));
   }
-  void resize(DeviceId id, Bytes size) { entries_[number(id)].size = size; }
+  void resize(DeviceId id, Bytes size, Bytes whole) {
+    entries_[number(id)].size = size;
+    entries_[number(id)].whole = whole;
+  }
 
   const std::vector<DeviceId>& ids() const { return ids_; }
   const Entry& operator[](DeviceId id) const { return entries_[number(id)]; }

@@ -27,8 +27,9 @@ class Explainer {
   virtual ~Explainer() = default;
 
   virtual Error refuse(const Refusal& refusal) = 0;
-  // It is no failure if the client's Verdict on `request` says that it has found another way.
-  virtual Error refuse_until_verdict(const Refusal& refusal, RequestId request) = 0;
+  // It is no failure if the process goes on without the block. It is not even kept if the client's
+  // Verdict on `request` says that the library has found another way.
+  virtual Error refuse_block(const Refusal& refusal, std::optional<RequestId> request) = 0;
   virtual Error refuse_guarantee(ClientId client, const Admission& admission) = 0;
 };
 

@@ -277,7 +277,12 @@ Result<> Joining::welcome(Client& client, const Reply& reply, const std::string&
     fds.push_back(std::move(fd));
   }
   if (!notice.empty()) log_info("To pid {} of {}: {}", client.pid, job.user.name, notice);
-  Message joined{wire::JoinedT{.job = job.name, .lease = client.lease->name(), .notice = notice}};
+  wire::JoinedT answer;
+  answer.job = job.name;
+  answer.lease = client.lease->name();
+  answer.notice = notice;
+  answer.bounds = roster_.bounds_of(client);
+  Message joined{std::move(answer)};
   joined.fds = std::move(fds);
   reply.send(std::move(joined));
   roster_.send_policy(client);

@@ -44,7 +44,7 @@ size_t Roster::heaps_of(const Job& job) const {
   size_t count = 0;
   for (const ClientId id : ledger_.job(job.id).clients) {
     for (const auto& [device, there] : client(id).devices) {
-      if (there.has_context || ledger_.held(id, device) > there.orphaned) ++count;
+      if (there.has_heap || ledger_.held(id, device) > there.orphaned) ++count;
     }
   }
   return count;
@@ -202,6 +202,15 @@ void Roster::send_policy(const Client& client) const {
   }
   policy.options = job(client.job).options.to_wire();
   client.session->send(std::move(policy));
+}
+
+std::vector<std::unique_ptr<wire::DeviceBytesT>> Roster::bounds_of(const Client& client) const {
+  std::vector<std::unique_ptr<wire::DeviceBytesT>> bounds;
+  for (const auto& [device, there] : client.devices) {
+    const Bytes ceiling = ledger_.ceiling(client.job, device);
+    if (ceiling < devices_[device].whole) append(bounds, devices_[device].uuid, ceiling);
+  }
+  return bounds;
 }
 
 // Ranks that gave up their turns on their own would hang in their collectives.

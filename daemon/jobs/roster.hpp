@@ -80,6 +80,8 @@ class Roster {
   // Tells the job's clients, and the observers.
   void announce_options(JobId job);
   void send_policy(const Client& client) const;
+  // As Joined has them.
+  std::vector<std::unique_ptr<wire::DeviceBytesT>> bounds_of(const Client& client) const;
   // Refuses turns to a job that uses more than one process or GPU, `asking` on `device` included.
   Result<> check_turns(JobId job, const Client* asking = nullptr, DeviceId device = {}) const;
 

@@ -31,7 +31,7 @@ void Devices::apply(const PoolPolicy& policy) {
   for (const DeviceId id : list_.ids()) {
     PoolDevice& device = (*this)[id];
     device.apply(policy);
-    list_.resize(id, device.size());
+    list_.resize(id, device.size(), device.whole());
     tell_arbiter(id, scheduler_.now());
     log_info("The pool has {} on {} ({}, {}).", device.size(), device.info().uuid,
              device.info().name, device.info().total);

@@ -5,8 +5,9 @@
 namespace vrampool {
 namespace {
 
-// What has only just come may go again, though it looks like a client's context.
-constexpr Duration newness = 10s;
+// What has only just come may go again, though it looks like a client's context. A request that
+// only the context's end could make room for waits this long in vain.
+constexpr Duration newness = 2s;
 
 }  // namespace
 
@@ -76,7 +77,8 @@ Card Outside::card(Bytes memory, TimePoint now) const {
           .outside = lasting_,
           .foreign = foreign(now),
           .contexts = measured_up_to_.contexts,
-          .returning = total() - lasting_ + (overdue && !lingering_ ? 0_B : passing_),
+          .returning = total() - lasting_ +
+                       (overdue && !lingering_ ? 0_B : std::min(passing_, foreign(now))),
           .overdue = overdue,
           .releasing = so_far_.released - measured_up_to_.released,
           .context = context_.value_or(assumed_context),

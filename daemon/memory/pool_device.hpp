@@ -28,6 +28,8 @@ class PoolDevice {
   // The capacity when nothing outside the pool is in the way, and now.
   Bytes size() const { return size_; }
   Bytes capacity() const;
+  // All but the headroom.
+  Bytes whole() const { return info().total.beyond(headroom_).round_down(info().granularity); }
   Card card(TimePoint now) const;
 
   void create(ClientId owner, Batch batch, BallastUse ballast, OnFds then);

@@ -38,7 +38,7 @@ Result<> PrivateSegments::open(const Reply& reply, const wire::OpenSegmentT& ope
                  segments.size());
   }
   segments.insert(open.segment);
-  if (!note_context(*client, device)) {
+  if (!note_heap(*client, device)) {
     reply.send(wire::DoneT{});
     return {};
   }
@@ -63,7 +63,7 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
   TRY_VALUE(chunks,
             read_chunks(grow.chunks, max_message_chunks, devices_[device].info().granularity));
   // Its segment may be from an earlier daemon's time.
-  note_context(*client, device);
+  note_heap(*client, device);
   if (roster_.job(client->job).options.takes_turns()) {
     TRY(roster_.check_turns(client->job, client, device));
   }
@@ -109,10 +109,11 @@ Message PrivateSegments::answer(const Growth& growth, Outcome outcome) {
 
 Error PrivateSegments::refuse(const Growth& growth, Bytes asked, Cause cause, const Error& reason) {
   const Refusal refusal{growth.client, growth.device, cause, asked, growth.block, reason.message};
-  if (growth.may_recover && reason.status == Status::out_of_memory) {
-    return explainer_.refuse_until_verdict(refusal, growth.reply.request());
+  if (reason.status != Status::out_of_memory) {
+    return {reason.status, explainer_.refuse(refusal).message};
   }
-  return {reason.status, explainer_.refuse(refusal).message};
+  return explainer_.refuse_block(
+      refusal, growth.may_recover ? std::optional{growth.reply.request()} : std::nullopt);
 }
 
 void PrivateSegments::take_back(Session& session, const wire::ReturnT& returned) {
@@ -127,7 +128,8 @@ Result<> PrivateSegments::refuse_oversize(const Reply& reply, const wire::Oversi
   const auto [client, device] = place;
   const Bytes block{oversize.block_bytes};
   const Bytes size = devices_[device].size();
-  if (block > size) return explainer_.refuse({client->id, device, Cause::oversize, block});
+  if (block > size)
+    return explainer_.refuse_block({client->id, device, Cause::oversize, block}, std::nullopt);
   reply.send(wire::RoomT{.total_bytes = size.count()});
   return {};
 }
@@ -143,7 +145,7 @@ void PrivateSegments::on_back(Client& client, const wire::JoinT& join) {
   for (const auto& [device, there] : client.devices) {
     const Bytes recorded = chunks_.disown(client.id, device);
     if (arbiter_.ledger().held(client.id, device) <= there.orphaned) continue;
-    note_context(client, device);
+    note_heap(client, device);
     // Until now its memory has counted as outside the pool.
     if (!recorded) devices_.measure(device);
   }
@@ -156,9 +158,10 @@ void PrivateSegments::on_end(const Client& client) {
   chunks_.remove_owner(client.id);
 }
 
-bool PrivateSegments::note_context(Client& client, DeviceId device) {
-  if (std::exchange(client.devices.at(device).has_context, true)) return false;
-  devices_[device].note_context();
+bool PrivateSegments::note_heap(Client& client, DeviceId device) {
+  ClientOnDevice& there = client.devices.at(device);
+  if (std::exchange(there.has_heap, true)) return false;
+  if (!std::exchange(there.has_context, true)) devices_[device].note_context();
   roster_.update_terms(roster_.job(client.job));
   return true;
 }

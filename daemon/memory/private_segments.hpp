@@ -35,8 +35,8 @@ class PrivateSegments {
   void on_absent(const Client& client);
   void on_back(Client& client, const wire::JoinT& join);
   void on_end(const Client& client);
-  // The client is known to have a context there. False if it was so already.
-  bool note_context(Client& client, DeviceId device);
+  // The client is known to have a heap there, and so a context. False if it was so already.
+  bool note_heap(Client& client, DeviceId device);
 
   Scheduler& scheduler_;
   Arbiter& arbiter_;

@@ -27,7 +27,11 @@ bool Arbiter::serve_all(TimePoint now) {
     granter_.serve(round);
     turn_ended |= turns_.steer(round, contended(round.device));
   }
-  return turn_ended || stalls_.break_stall(rounds_, now);
+  // A deadlock comes first, since it may be another's request that must fail.
+  return turn_ended || stalls_.break_stall(rounds_, now) ||
+         std::ranges::any_of(rounds_, [&](policy::Round& round) {
+           return granter_.refuse_one_without_hope(round);
+         });
 }
 
 bool Arbiter::contended(DeviceId device) const {
@@ -77,6 +81,7 @@ void Arbiter::rotate_peaks() {
 
 void Arbiter::add_job(JobId job, uid_t user) {
   ledger_.add_job(job, user);
+  outlook_.add_job(job);
   check();
 }
 
@@ -91,6 +96,7 @@ void Arbiter::remove_job(JobId job) {
   admissions_.drop(job);
   guarantees_.remove_job(job);
   precedence_.remove_job(job);
+  outlook_.remove_job(job);
   ledger_.remove_job(job);
   check();
 }
@@ -123,6 +129,8 @@ void Arbiter::remove_client(ClientId client) {
   reclaimer_.remove_client(client);
   paces_.remove_client(client);
   pulses_.remove_client(client);
+  vain_waits_.remove_client(client);
+  outlook_.remove_client(client);
   ledger_.remove_client(client);
   check();
 }
@@ -163,6 +171,7 @@ bool Arbiter::cancel(Ticket ticket, TimePoint now) {
 }
 
 void Arbiter::on_return(ClientId client, DeviceId device, Bytes bytes) {
+  outlook_.on_return(client, device);
   ledger_.set_held(client, device, ledger_.held(client, device) - bytes);
   reclaimer_.on_return(client, device, bytes);
   check();
@@ -180,6 +189,7 @@ void Arbiter::on_idle(ClientId client, DeviceId device, Bytes idle) {
 
 void Arbiter::on_signs(ClientId client, DeviceId device, const Signs& signs, TimePoint now) {
   reclaimer_.on_idle(client, device, signs.idle);
+  outlook_.on_signs(client, device, signs, now);
   if (!ledger_.terms(ledger_.job_of(client)).takes_turns()) return;
   paces_.set_varying(client, signs.returns.vary);
   if (const uint64_t steps = pulses_.on_signs(client, signs, now)) {

@@ -5,6 +5,7 @@
 // above it.
 #pragma once
 
+#include "daemon/policy/outlook.hpp"
 #include "daemon/policy/stall_breaker.hpp"
 
 namespace vrampool {
@@ -37,6 +38,8 @@ class Arbiter {
   // False if it has been answered already.
   bool cancel(Ticket ticket, TimePoint now);
   void on_return(ClientId client, DeviceId device, Bytes bytes);
+  // The job has given its cache back of its own accord.
+  void on_trim(JobId job, DeviceId device) { outlook_.on_trim(job, device); }
   void on_reclaimed(ClientId client, DeviceId device, TimePoint now);
   // A hint: what the client says it could give back.
   void on_idle(ClientId client, DeviceId device, Bytes idle);
@@ -93,9 +96,13 @@ class Arbiter {
   bool ignores_reclaim(ClientId client, TimePoint now) const {
     return reclaimer_.ignores_reclaim(client, now);
   }
-  // How much more the job could get, at most after a reclaim.
-  Bytes room(JobId job, DeviceId device, TimePoint now) const {
-    return granter_.room(job, device, now);
+  // How much more its job can hold without a neighbour's loss. Later answers keep to this one.
+  Bytes room(ClientId client, DeviceId device, TimePoint now) {
+    return outlook_.room(client, device, now);
+  }
+  // Whether the client's latest time-out came at once, since an earlier wait had been in vain.
+  bool was_spared_a_wait(ClientId client, DeviceId device) const {
+    return vain_waits_.was_spared(client, device);
   }
   // The first number in the books that is wrong. If checks_invariants, events and decisions ask.
   std::optional<Miscount> audit() const;
@@ -123,11 +130,14 @@ class Arbiter {
   policy::RoomForPeaks peaks_{ledger_, requests_, paces_, learners_, berths_, turns_};
   policy::Starts starts_{ledger_, berths_, reclaimer_, turns_, peaks_, actions_};
   policy::Headroom headroom_{ledger_, berths_, reclaimer_, starts_};
-  policy::Granter granter_{ledger_, requests_,   paces_,      pulses_,     berths_,   reclaimer_,
-                           turns_,  turn_queue_, guarantees_, precedence_, headroom_, actions_};
+  policy::VainWaits vain_waits_{ledger_, requests_, reclaimer_, turns_};
+  policy::Granter granter_{ledger_,    requests_,   paces_,      pulses_,     berths_,
+                           reclaimer_, turns_,      turn_queue_, guarantees_, precedence_,
+                           headroom_,  vain_waits_, actions_};
   policy::WaitGraph graph_{ledger_, requests_, reclaimer_, turn_queue_};
   policy::StallBreaker stalls_{ledger_,     requests_,   learners_, reclaimer_, turns_,
                                turn_queue_, precedence_, headroom_, granter_,   graph_};
+  policy::Outlook outlook_{ledger_, requests_, reclaimer_};
 };
 
 }  // namespace vrampool

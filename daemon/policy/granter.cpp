@@ -51,6 +51,7 @@ bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
       return false;
     case Remedy::error:
       reprieve_those_in_its_way(waiter);
+      vain_waits_.on_timeout(waiter, round);
       refuse(waiter, Cause::timeout, round.now);
       return true;
   }
@@ -77,6 +78,8 @@ void Granter::serve(Round& round) {
   requests_.sort(round.device);
   // An answer changes what the requests before it can have, so the walk begins again.
   round.sums = {};
+  vain_waits_.observe(round);
+  round.sums = {};
   const Round ahead_of_requests = round;
   while (serve_next(round)) round = ahead_of_requests;
   answer_those_that_do_not_wait(round);
@@ -96,6 +99,24 @@ bool Granter::serve_next(Round& round) {
     } else if (serve_under_caps(waiter, round)) {
       return true;
     }
+  }
+  return false;
+}
+
+bool Granter::refuse_one_without_hope(Round& round) {
+  if (round.hopeful) return false;
+  round.sums = {};
+  for (const Waiter& waiter : requests_.on(round.device)) {
+    // A courtesy delays no request that would only be refused in its turn.
+    if ((waiter.for_turn && !ledger_.terms(waiter.job).courtesy) ||
+        !vain_waits_.is_hopeless(waiter, round) ||
+        remedy_for(waiter, round).first != Remedy::wait) {
+      continue;
+    }
+    reprieve_those_in_its_way(waiter);
+    vain_waits_.on_spared(waiter, round.now);
+    refuse(waiter, Cause::timeout, round.now);
+    return true;
   }
   return false;
 }
@@ -208,14 +229,6 @@ Bytes Granter::available(JobId job, DeviceId device, Bytes uncharged) const {
                    ledger_.under_user_cap(job, device)});
 }
 
-Bytes Granter::room(JobId job, DeviceId device, TimePoint now) const {
-  Round round{device, now};
-  const DeviceAccount& totals = ledger_.device(device);
-  const Bytes idle = reclaimer_.reclaimable(job, Donors::other_jobs, round);
-  const Bytes uncharged = (berths_.capacity_after(device) + idle).beyond(totals.charged);
-  return std::min(available(job, device, uncharged), (totals.capacity + idle).beyond(totals.held));
-}
-
 // ---- Answers
 
 void Granter::grant(const Waiter& waiter, TimePoint now) {
@@ -238,6 +251,11 @@ void Granter::grant(const Waiter& waiter, TimePoint now) {
 }
 
 void Granter::refuse(const Waiter& waiter, Cause cause, TimePoint now) {
+  if (cause == Cause::deadlock) {
+    for (const DeviceId device : ledger_.devices()) {
+      for (const Waiter& other : requests_.on(device)) vain_waits_.give_hope(other);
+    }
+  }
   actions_.emplace_back(action::Refuse{requests_.take(waiter, now).ticket, cause});
 }
 

@@ -4,6 +4,7 @@
 #include "daemon/policy/headroom.hpp"
 #include "daemon/policy/precedence.hpp"
 #include "daemon/policy/turn_queue.hpp"
+#include "daemon/policy/vain_waits.hpp"
 
 namespace vrampool::policy {
 
@@ -11,7 +12,7 @@ class Granter {
  public:
   Granter(Ledger& ledger, PendingRequests& requests, Paces& paces, Pulses& pulses,
           const Berths& berths, Reclaimer& reclaimer, TurnGiver& turns, TurnQueue& turn_queue,
-          Guarantees& guarantees, Precedence& precedence, Headroom& headroom,
+          Guarantees& guarantees, Precedence& precedence, Headroom& headroom, VainWaits& vain_waits,
           std::vector<Action>& actions)
       : ledger_(ledger),
         requests_(requests),
@@ -24,12 +25,13 @@ class Granter {
         guarantees_(guarantees),
         precedence_(precedence),
         headroom_(headroom),
+        vain_waits_(vain_waits),
         actions_(actions) {}
 
   // Answers every request that can be. `round` goes on to show what keeps the others waiting.
   void serve(Round& round);
-  // How much more the job could get, at most after a reclaim.
-  Bytes room(JobId job, DeviceId device, TimePoint now) const;
+  // A request for which an earlier wait has shown that there is no room. False if there is none.
+  bool refuse_one_without_hope(Round& round);
 
   // What the free capacity lacks for it, with what a guarantee would give up for it.
   Bytes shortfall(const Waiter& waiter) const;
@@ -88,6 +90,7 @@ class Granter {
   Guarantees& guarantees_;
   Precedence& precedence_;
   Headroom& headroom_;
+  VainWaits& vain_waits_;
   std::vector<Action>& actions_;
 };
 

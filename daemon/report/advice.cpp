@@ -79,6 +79,12 @@ class Adviser {
     return advice + ". A removed segment is freed when the last process closes it";
   }
 
+  std::string on_trapped(Bytes trapped) const {
+    if (trapped < missing_) return {};
+    return text(". The job has {} trapped between its live blocks: make those that last first",
+                trapped);
+  }
+
  private:
   std::string more_time() const {
     return refusal_.cause == Cause::timeout ? "; or allow more time with --wait" : "";
@@ -102,11 +108,7 @@ std::string advise(const RefusedJob& refusal, const Snapshot& snapshot, const Us
     return "ask for less, or start the job with `vrampool run`, which queues until there is room";
   }
   if (!refusal.segment.empty()) return adviser.for_segment() + adviser.on_other_memory();
-  std::string advice = adviser.for_job() + adviser.on_other_memory();
-  if (own.trapped() >= refusal.asked) {
-    advice += text(". The job has {} trapped between its live blocks", own.trapped());
-  }
-  return advice;
+  return adviser.for_job() + adviser.on_other_memory() + adviser.on_trapped(own.trapped());
 }
 
 }  // namespace vrampool

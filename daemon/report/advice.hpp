@@ -19,6 +19,8 @@ struct RefusedJob : Refusal {
   Bytes foreign;
   // A clause on the queued guarantee that the memory is kept for, if any.
   std::string guarantee_ahead;
+  // It did not wait, since an earlier request had done so in vain.
+  bool spared_a_wait = false;
 };
 
 // One or more sentences, with no last full stop. `own` is the job's usage on the device.

@@ -44,7 +44,9 @@ std::string rule(const RefusedJob& refusal, const DeviceSnapshot& device, Bytes 
   if (!refusal.guarantee_ahead.empty()) {
     return text("the job's wait of {} is over, and {}", refusal.wait, refusal.guarantee_ahead);
   }
-  return text("the pool stayed full for the job's wait of {}", refusal.wait);
+  return text(
+      "the pool stayed full for the job's wait of {}{}", refusal.wait,
+      refusal.spared_a_wait ? " at an earlier request, and has had no room for this since" : "");
 }
 
 std::string line_of(const Holder& holder) {

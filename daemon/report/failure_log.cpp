@@ -33,27 +33,56 @@ FailureLog::FailureLog(std::filesystem::path file) : file_(std::move(file)) {
   rewrite();
 }
 
-void FailureLog::add(FailureRecord record) {
+std::deque<FailureRecord> FailureLog::records() const {
+  std::deque<FailureRecord> list;
+  for (const auto& [serial, record] : records_) list.push_back(record);
+  return list;
+}
+
+FailureLog::Serial FailureLog::add(FailureRecord record, Serial replaced) {
+  const std::string line = failure_line(record);
+  const bool replaces = records_.erase(replaced) != 0;
   keep(std::move(record));
-  if (++lines_ > 2 * max_failures) return rewrite();
-  // This mode makes no file. Only rewrite() does, and for the daemon's user alone.
-  std::ofstream stream{file_, std::ios::in | std::ios::ate};
-  if (!(stream << failure_line(records_.back()) << std::flush)) rewrite();
+  if (replaces) {
+    changed_ = true;
+  } else if (++lines_ > 2 * max_failures) {
+    rewrite();
+  } else {
+    // This mode makes no file. Only rewrite() does, and for the daemon's user alone.
+    std::ofstream stream{file_, std::ios::in | std::ios::ate};
+    if (!(stream << line << std::flush)) rewrite();
+  }
+  return Serial{last_serial_};
+}
+
+void FailureLog::remove(Serial serial) { changed_ |= records_.erase(serial) != 0; }
+
+void FailureLog::set_recovered(Serial serial, bool recovered) {
+  const auto found = records_.find(serial);
+  if (found != records_.end())
+    changed_ |= std::exchange(found->second.recovered, recovered) != recovered;
+}
+
+void FailureLog::flush() {
+  if (changed_) rewrite();
 }
 
 void FailureLog::keep(FailureRecord record) {
-  const auto is_own = [&](const FailureRecord& other) { return other.uid == record.uid; };
-  if (std::ranges::count_if(records_, is_own) >= ptrdiff_t{max_failures_per_user}) {
-    records_.erase(std::ranges::find_if(records_, is_own));
-  } else if (records_.size() >= max_failures) {
-    records_.pop_front();
+  const auto is_own = [&](const auto& entry) { return entry.second.uid == record.uid; };
+  const bool user_is_full =
+      std::ranges::count_if(records_, is_own) >= ptrdiff_t{max_failures_per_user};
+  if (user_is_full || records_.size() >= max_failures) {
+    records_.erase(std::ranges::min_element(records_, {}, [&](const auto& entry) {
+      return std::pair{user_is_full && !is_own(entry), !entry.second.recovered};
+    }));
   }
-  records_.push_back(std::move(record));
+  records_.emplace(Serial{++last_serial_}, std::move(record));
 }
 
 void FailureLog::rewrite() {
   std::string content;
-  for (const FailureRecord& record : records_) content += failure_line(record);
+  for (const auto& [serial, record] : records_) content += failure_line(record);
+  changed_ = false;
   lines_ = records_.size();
   if (const auto done = replace_file(file_, content); !done) {
     log_warning("`vrampool why` will not survive a restart: {}", done.error().message);

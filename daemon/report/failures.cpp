@@ -1,34 +1,39 @@
 #include "daemon/report/failures.hpp"
 
 #include "daemon/report/explain.hpp"
+#include "daemon/system/cpu_time.hpp"
 #include "daemon/system/limits.hpp"
 #include "daemon/system/log.hpp"
 
 namespace vrampool {
 
-Failures::Failures(Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster, Reporter& reporter,
-                   const Blockers& blockers, StateFolder& state)
-    : arbiter_(arbiter),
+Failures::Failures(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
+                   Reporter& reporter, const Blockers& blockers, StateFolder& state)
+    : scheduler_(scheduler),
+      arbiter_(arbiter),
       roster_(roster),
       reporter_(reporter),
       blockers_(blockers),
       log_(state.failures_file()) {
   dispatcher.add(this, &Failures::on_verdict);
-  roster.client_absent.add([this](const Client& client) { record_undecided(client.id); });
+  roster.client_absent.add([this](Client& client) { on_absent(client); });
   state.must_be_written.add([this] { log_.rewrite(); });
 }
 
 Error Failures::refuse(const Refusal& refusal) {
   const Failure failure = describe(refusal);
-  record(failure);
+  count(failure);
+  log_.add(failure.record);
   return failure.error();
 }
 
-Error Failures::refuse_until_verdict(const Refusal& refusal, RequestId request) {
-  auto& undecided = undecided_[refusal.client];
-  if (undecided.size() >= max_unanswered_requests) return refuse(refusal);
+Error Failures::refuse_block(const Refusal& refusal, std::optional<RequestId> request) {
   const Failure failure = describe(refusal);
-  undecided.emplace(request, failure);
+  if (request && undecided_[refusal.client].size() < max_unanswered_requests) {
+    undecided_[refusal.client].emplace(*request, failure);
+  } else {
+    follow(refusal.client, failure);
+  }
   return failure.error();
 }
 
@@ -42,7 +47,7 @@ Error Failures::refuse_guarantee(ClientId client, const Admission& admission) {
 }
 
 Failures::Failure Failures::describe(const Refusal& refusal) {
-  const Client& client = roster_.client(refusal.client);
+  Client& client = roster_.client(refusal.client);
   const Job& job = roster_.job(client.job);
   const Terms& terms = arbiter_.ledger().job(job.id).terms;
   const DeviceList::Entry& device = roster_.devices()[refusal.device];
@@ -56,32 +61,80 @@ Failures::Failure Failures::describe(const Refusal& refusal) {
                            terms.turns != Turns::none,
                            roster_.could_take_turns(job),
                            (card.outside + card.returning).beyond(card.context * card.contexts),
-                           blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked)};
+                           blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked),
+                           arbiter_.was_spared_a_wait(client.id, refusal.device)};
   std::string message = explain(refused, reporter_.snapshot());
   return {job.id,
           refusal.device,
           refusal.cause,
           {std::time(nullptr), job.name, job.user.name, job.user.uid, client.pid, client.command,
-           client.origin, device.uuid, cause_names[number(refusal.cause)], std::move(message)}};
+           client.origin, device.uuid, cause_names[number(refusal.cause)], std::move(message)},
+          doings_of(client)};
 }
 
-void Failures::record(const Failure& failure) {
+void Failures::count(const Failure& failure) {
   const std::string& message = failure.record.message;
   arbiter_.count_failure(failure.job, failure.device, failure.cause);
   log_warning("{}", message.substr(0, message.find('\n')));
-  log_.add(failure.record);
 }
+
+// ---- Blocks, which a process may do without
 
 void Failures::on_verdict(Session& session, const wire::VerdictT& verdict) {
   if (!session.client) return;
   const auto entry = undecided_[*session.client].extract(RequestId{verdict.request});
-  if (entry && !verdict.recovered) record(entry.mapped());
+  if (entry && !verdict.recovered) follow(*session.client, std::move(entry.mapped()));
 }
 
-void Failures::record_undecided(ClientId client) {
-  const auto entry = undecided_.extract(client);
-  if (!entry) return;
-  for (const auto& [request, failure] : entry.mapped()) record(failure);
+void Failures::follow(ClientId client, Failure failure) {
+  Refused& refused = refused_[client];
+  refused.probes.on_refusal(failure.doings, scheduler_.now());
+  failure.record.refusals = ++refused.refusals;
+  refused.of_latest = log_.add(failure.record, refused.of_latest);
+  refused.latest = std::move(failure);
+}
+
+void Failures::review() {
+  for (auto& [client, refused] : refused_) {
+    if (!refused.latest) continue;
+    const bool recovered = refused.probes.has_gone_on(doings_of(roster_.client(client)));
+    log_.set_recovered(refused.of_latest, recovered);
+    if (scheduler_.now() >= refused.probes.due()) conclude(refused, recovered);
+  }
+  log_.flush();
+}
+
+void Failures::conclude(Refused& refused, bool recovered) {
+  log_.set_recovered(refused.of_latest, recovered);
+  if (!recovered) {
+    count(*refused.latest);
+    log_.remove(std::exchange(refused.of_last_failure, std::exchange(refused.of_latest, {})));
+    refused.refusals = 0;
+  }
+  refused.latest.reset();
+  refused.probes = {};
+}
+
+void Failures::on_absent(Client& client) {
+  // No verdict will come.
+  if (const auto undecided = undecided_.extract(client.id)) {
+    for (const auto& [request, failure] : undecided.mapped()) follow(client.id, failure);
+  }
+  const auto entry = refused_.extract(client.id);
+  if (!entry || !entry.mapped().latest) return;
+  Refused& refused = entry.mapped();
+  const Doings doings = doings_of(client);
+  const Exit exit = client.devices.at(refused.latest->device).sample.exit;
+  conclude(refused, refused.probes.has_ended_well(doings, exit));
+  log_.flush();
+}
+
+Doings Failures::doings_of(Client& client) {
+  Doings doings{.cpu_time = cpu_time_of(client.pid)};
+  for (const auto& [device, there] : client.devices) {
+    doings.allocations += roster_.sample(client, device).allocations;
+  }
+  return doings;
 }
 
 }  // namespace vrampool

@@ -34,7 +34,10 @@ std::optional<FailureRecord> parse_failure_line(std::string_view line) try {
   }
   // Later versions only add fields.
   FailureRecord record;
-  fields([&](const char* key, auto& value) { json.at(key).get_to(value); }, record);
+  for (const char* key : {"job", "user", "command", "origin", "uuid", "cause", "message"}) {
+    if (!json.contains(key)) return std::nullopt;
+  }
+  Plain::read(json, record);
   return record;
 } catch (const Json::exception&) {
   return std::nullopt;

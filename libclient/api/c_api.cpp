@@ -34,19 +34,6 @@ Result<ClientOptions> options_from_environment() {
   return options;
 }
 
-vrampool_range describe(const Range& range) {
-  Lane& lane = *range.segment->arena->lane;
-  return {.size = sizeof(vrampool_range),
-          .address = reinterpret_cast<void*>(range.begin),
-          .bytes = range.size,
-          .stream = reinterpret_cast<void*>(lane.key.stream),
-          .graph_pool = number(lane.key.graph_pool),
-          .state = range.state == Range::State::live      ? VRAMPOOL_RANGE_LIVE
-                   : range.state == Range::State::pending ? VRAMPOOL_RANGE_PENDING
-                                                          : VRAMPOOL_RANGE_FREE,
-          .small = range.segment->arena == &lane.arena_for(1_B) ? 1 : 0};
-}
-
 // `body` takes the device's heap.
 template <class Body>
 vrampool_status on_device(vrampool_client* client, int device, Body body) {
@@ -124,11 +111,12 @@ int vrampool_device_count(const vrampool_client* client) {
 
 [[gnu::noinline]] vrampool_status vrampool::malloc_slowly(vrampool_client* client,
                                                           GraphPoolId graph_pool, int device,
-                                                          size_t bytes, void* stream, void** out) {
+                                                          size_t bytes, void* stream, void** out,
+                                                          Bytes most_held) {
   if (out != nullptr) *out = nullptr;
   return guarded(client, [&]() -> Result<> {
     TRY(require(out, "out"));
-    TRY_VALUE(block, client->allocate(device, Bytes{bytes}, stream, graph_pool));
+    TRY_VALUE(block, client->allocate(device, Bytes{bytes}, stream, graph_pool, most_held));
     *out = reinterpret_cast<void*>(block);
     return {};
   });

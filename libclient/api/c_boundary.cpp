@@ -40,6 +40,19 @@ vrampool_status report(const std::exception& failure) noexcept {
   return VRAMPOOL_ERROR_SYSTEM;
 }
 
+vrampool_range describe(const Range& range) {
+  const Lane& lane = *range.segment->arena->lane;
+  return {.size = sizeof(vrampool_range),
+          .address = reinterpret_cast<void*>(range.begin),
+          .bytes = range.size,
+          .stream = reinterpret_cast<void*>(lane.key.stream),
+          .graph_pool = number(lane.key.graph_pool),
+          .state = range.state == Range::State::live      ? VRAMPOOL_RANGE_LIVE
+                   : range.state == Range::State::pending ? VRAMPOOL_RANGE_PENDING
+                                                          : VRAMPOOL_RANGE_FREE,
+          .small = range.segment->arena->is_small() ? 1 : 0};
+}
+
 Result<> require(const void* argument, const char* name) {
   if (argument != nullptr) return {};
   return error(Status::invalid_argument, "The argument `{}` must not be NULL.", name);

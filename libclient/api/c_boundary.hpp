@@ -22,12 +22,13 @@ namespace vrampool {
 vrampool_status report(const Error& failure) noexcept;
 vrampool_status report(const std::exception& failure) noexcept;
 
+vrampool_range describe(const Range& range);
 Result<> require(const void* argument, const char* name);
 Result<> check_usable(const vrampool_client* client);
 // Every malloc but a warm one comes here, straight after its one try on the fast path. One that
 // grows goes on from the client's allocate() to DeviceHeap::allocate_slowly().
 vrampool_status malloc_slowly(vrampool_client* client, GraphPoolId graph_pool, int device,
-                              size_t bytes, void* stream, void** out);
+                              size_t bytes, void* stream, void** out, Bytes most_held = max_size);
 
 // `body` returns a Result<>.
 template <class Body>

@@ -1,33 +1,37 @@
-// The heap's table of live blocks, for the adapters.
+// What the adapters need beyond the API.
 #include <vrampool/internal.h>
 
 #include "libclient/api/c_boundary.hpp"
 
 using namespace vrampool;
 
-[[gnu::flatten]] vrampool_status vrampool_internal_malloc(vrampool_client* client, int device,
-                                                          size_t bytes, void* stream, void** out,
-                                                          vrampool_internal_note* note,
-                                                          void* context) try {
-  const auto mark = [=](Heap& heap, Address block) {
-    heap.mark(block);
-    note(context, device, bytes);
-  };
-  if (client != nullptr && !client->inherited()) [[likely]] {
-    if (const Address block = client->try_allocate(device, Bytes{bytes}, stream, mark)) [[likely]] {
-      *out = reinterpret_cast<void*>(block);
-      return VRAMPOOL_OK;
-    }
+[[gnu::flatten]] void* vrampool_internal_try_malloc(vrampool_client* client, int device,
+                                                    size_t bytes, void* stream,
+                                                    vrampool_internal_note* note,
+                                                    void* context) try {
+  if (client == nullptr || client->inherited()) [[unlikely]] {
+    return nullptr;
   }
-  const vrampool_status status =
-      malloc_slowly(client, GraphPoolId::none, device, bytes, stream, out);
-  if (status != VRAMPOOL_OK || *out == nullptr) return status;
+  return reinterpret_cast<void*>(
+      client->try_allocate(device, Bytes{bytes}, stream, [=](Heap& heap, Address block) {
+        heap.mark(block);
+        note(context, device, bytes);
+      }));
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+vrampool_status vrampool_internal_malloc(vrampool_client* client, vrampool_graph_pool graph_pool,
+                                         int device, size_t bytes, void* stream, size_t most_held,
+                                         void** out, vrampool_internal_note* note, void* context) {
+  const vrampool_status status = malloc_slowly(client, GraphPoolId{graph_pool}, device, bytes,
+                                               stream, out, std::min(Bytes{most_held}, max_size));
+  if (status != VRAMPOOL_OK || *out == nullptr || note == nullptr) return status;
   (*client->heap_of(device))->with_heap([&](Heap& heap) {
-    mark(heap, reinterpret_cast<Address>(*out));
+    heap.mark(reinterpret_cast<Address>(*out));
+    note(context, device, bytes);
   });
   return VRAMPOOL_OK;
-} catch (const std::exception& failure) {
-  return report(failure);
 }
 
 vrampool_status vrampool_internal_find(vrampool_client* client, const void* block,
@@ -57,7 +61,55 @@ vrampool_status vrampool_internal_locked(vrampool_client* client, int device,
                                          vrampool_internal_note* note, void* context) {
   return guarded(client, [&]() -> Result<> {
     TRY_VALUE(heap, client->heap_of(device));
-    heap->with_heap([&](const Heap&) { note(context, device, 0); });
+    heap->with_heap([&](const Heap& inner) { note(context, device, inner.usage().live.count()); });
+    return {};
+  });
+}
+
+vrampool_status vrampool_internal_get_layout(vrampool_client* client, int device,
+                                             vrampool_internal_layout* small,
+                                             vrampool_internal_layout* large) {
+  return guarded(client, [&]() -> Result<> {
+    TRY_VALUE(heap, client->heap_of(device));
+    const std::array<Layout, 2> layouts = heap->layout();
+    *small = std::bit_cast<vrampool_internal_layout>(layouts[0]);
+    *large = std::bit_cast<vrampool_internal_layout>(layouts[1]);
+    return {};
+  });
+}
+
+vrampool_status vrampool_internal_visit_stretches(vrampool_client* client, int device,
+                                                  void (*visit)(const vrampool_range*, void*),
+                                                  void* context) {
+  return guarded(client, [&]() -> Result<> {
+    TRY_VALUE(heap, client->heap_of(device));
+    std::vector<vrampool_range> stretches;
+    heap->with_heap([&](const Heap& inner) {
+      inner.for_each_stretch([&](const Range& first, uint64_t size) {
+        stretches.emplace_back(describe(first)).bytes = size;
+      });
+    });
+    for (const vrampool_range& stretch : stretches) visit(&stretch, context);
+    return {};
+  });
+}
+
+size_t vrampool_internal_bound(vrampool_client* client, int device) {
+  Connection& connection = client->connection();
+  const std::optional<Bytes> bound = connection.terms().bound(connection.uuid(device));
+  return bound ? bound->count() : SIZE_MAX;
+}
+
+vrampool_status vrampool_internal_room(vrampool_client* client, int device, size_t* free_bytes) {
+  *free_bytes = 0;
+  return guarded(client, [&]() -> Result<> {
+    TRY(client->heap_of(device));
+    if (!client->connection().pool_size(device)) return {};
+    const Result<> made = client->connection().backend().make_context(device);
+    if (made.status() == Status::out_of_memory) return {};
+    if (!made) return made.error();
+    TRY_VALUE(room, client->room(device));
+    *free_bytes = room.first.count();
     return {};
   });
 }

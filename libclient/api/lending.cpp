@@ -16,19 +16,15 @@ Result<> check_cuda(vrampool_client& client) {
 }
 
 // The chunks under the bytes, or none unless those lie in one live block.
-std::vector<ChunkPlace> chunks_under(const Heap& heap, Address address, uint64_t bytes) {
+std::vector<ChunkPlace> chunks_under(Heap& heap, Address address, uint64_t bytes) {
   std::vector<ChunkPlace> places;
-  heap.for_each_range([&](const Range& range) {
-    if (range.state != Range::State::live || address < range.begin || address >= range.end() ||
-        bytes > range.end() - address) {
-      return;
-    }
-    const auto& chunks = range.segment->chunks;
-    for (auto chunk = std::prev(chunks.upper_bound(address));
-         chunk != chunks.end() && chunk->first < address + bytes; ++chunk) {
-      places.push_back({chunk->second.id, chunk->first, Bytes{chunk->second.size}});
-    }
-  });
+  const Range* block = heap.block_around(address);
+  if (block == nullptr || bytes > block->end() - address) return places;
+  const auto& chunks = block->segment->chunks;
+  for (auto chunk = std::prev(chunks.upper_bound(address));
+       chunk != chunks.end() && chunk->first < address + bytes; ++chunk) {
+    places.push_back({chunk->second.id, chunk->first, Bytes{chunk->second.size}});
+  }
   return places;
 }
 
@@ -44,7 +40,7 @@ vrampool_status vrampool_lend(vrampool_client* client, int device, void* address
     TRY_VALUE(heap, client->heap_of(device));
     const auto begin = reinterpret_cast<Address>(address);
     const auto chunks =
-        heap->with_heap([&](const Heap& inner) { return chunks_under(inner, begin, bytes); });
+        heap->with_heap([&](Heap& inner) { return chunks_under(inner, begin, bytes); });
     if (bytes == 0 || chunks.empty()) {
       return error(Status::invalid_argument,
                    "The {} bytes at {:#x} do not lie in one live block of device {}.", bytes, begin,

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdlib>
 
 #include "base/mutex.hpp"
 #include "libclient/api/c_boundary.hpp"
@@ -21,6 +22,15 @@ Mutex& connecting() {
   return *mutex;
 }
 
+// By this the daemon tells a program that was refused memory and failed from one that was probing.
+void publish(Exit exit) {
+  const vrampool_client* client = connected;
+  if (client->inherited()) return;
+  for (int device = 0; device < client->device_count(); ++device) {
+    client->connection().stats_slot(device).publish(exit);
+  }
+}
+
 }  // namespace
 
 vrampool_status vrampool_process_client(vrampool_client** out) {
@@ -31,5 +41,8 @@ vrampool_status vrampool_process_client(vrampool_client** out) {
   if (*out = connected; *out != nullptr) return VRAMPOOL_OK;
   const vrampool_status status = vrampool_connect(nullptr, out);
   connected = *out;
-  return status;
+  if (status != VRAMPOOL_OK) return status;
+  publish(Exit::untold);
+  on_exit([](int code, void*) { publish(code == 0 ? Exit::success : Exit::failure); }, nullptr);
+  return VRAMPOOL_OK;
 }

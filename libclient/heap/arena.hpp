@@ -63,11 +63,15 @@ struct Arena {
     free.move_frontier(chunks.empty() ? 0 : chunks.rbegin()->first + chunks.rbegin()->second.size);
   }
 
+  bool is_small() const;
+
   Lane* lane = nullptr;
   // False while a graph may replay into its free ranges.
   bool can_shrink = true;
   Bytes held;
   Bytes most_held;
+  uint64_t pending_count = 0;
+  uint64_t pending_bytes = 0;
   std::list<Segment> segments;
   FreeRanges free;
 };
@@ -89,5 +93,7 @@ struct Lane {
   Fence fence = Fence::stream;
   std::array<Arena, 2> arenas;
 };
+
+inline bool Arena::is_small() const { return this == lane->arenas.data(); }
 
 }  // namespace vrampool

@@ -22,7 +22,12 @@ constexpr Bytes block_alignment = 512_B;
 // has one or two nodes, and stays logarithmic when it has a million.
 class FreeRanges {
  public:
+  uint64_t count() const { return count_; }
+  uint64_t bytes() const { return bytes_; }
+
   void insert(Range* range) {
+    ++count_;
+    bytes_ += range->size;
     if (range->end() == frontier_) {
       last_resort_ = range;
       return;
@@ -54,6 +59,7 @@ class FreeRanges {
   }
 
   void erase(Range* range) {
+    discount(range);
     if (range == last_resort_) {
       last_resort_ = nullptr;
       return;
@@ -76,19 +82,19 @@ class FreeRanges {
       index = next_class(index + 1);
       if (index == class_count) {
         const bool fits = last_resort_ != nullptr && last_resort_->size >= size;
-        return fits ? std::exchange(last_resort_, nullptr) : nullptr;
+        return fits ? discount(std::exchange(last_resort_, nullptr)) : nullptr;
       }
       for (best = &roots_[index]; (*best)->smaller != nullptr;) best = &(*best)->smaller;
     }
     Range* range = *best;
     unlink(best, index);
-    return range;
+    return discount(range);
   }
 
   // It holds for the ranges that are inserted from now on.
   void move_frontier(Address frontier) {
     frontier_ = frontier;
-    if (last_resort_ != nullptr) insert(std::exchange(last_resort_, nullptr));
+    if (last_resort_ != nullptr) insert(discount(std::exchange(last_resort_, nullptr)));
   }
 
   uint64_t largest() const {
@@ -148,6 +154,12 @@ class FreeRanges {
     return before(target, node) ? node->smaller : node->larger;
   }
 
+  Range* discount(Range* range) {
+    --count_;
+    bytes_ -= range->size;
+    return range;
+  }
+
   void unlink(Range** link, size_t index) {
     Range* smaller = (*link)->smaller;
     Range* larger = (*link)->larger;
@@ -179,6 +191,8 @@ class FreeRanges {
 
   Address frontier_ = 0;
   Range* last_resort_ = nullptr;
+  uint64_t count_ = 0;
+  uint64_t bytes_ = 0;
   uint64_t summary_ = 0;
   std::array<uint64_t, class_count / 64 + 1> words_{};
   std::array<Range*, class_count> roots_{};

@@ -68,7 +68,9 @@ std::optional<Growth> Grower::begin(Bytes size, LaneKey key, Fit fit, Bytes ceil
                 (size / most_chunks_per_block).round_up(granule), granule});
   const Bytes roomy = std::max(arena.most_held / growths_per_arena,
                                size > Lane::largest_small ? least_growth_for_large_blocks : 0_B);
-  const Bytes least = fit == Fit::roomy ? std::min(roomy, largest) : 0_B;
+  // Whole granules in a graph pool are another allocator's segment. Spare room would stay there.
+  const bool is_segment = key.graph_pool != GraphPoolId::none && size.multiple_of(granule);
+  const Bytes least = fit == Fit::roomy && !is_segment ? std::min(roomy, largest) : 0_B;
 
   Growth growth{.segment = range->segment->id, .block_size = size};
   for (Bytes missing = rounded; missing; range = range->next) {
@@ -137,7 +139,7 @@ Bytes Grower::segment_size_for(Bytes size, LaneKey key, Bytes pool_size) {
   for (const Segment& segment : lanes_.use(key).arena_for(size).segments) reserved += segment.size;
   int wide = 0;
   lanes_.for_each_arena([&](const Arena& arena) {
-    if (&arena != &arena.lane->arena_for(max_size)) return;
+    if (arena.is_small()) return;
     for (const Segment& segment : arena.segments) wide += segment.size > narrow_segment ? 1 : 0;
   });
   const bool widen = size > Lane::largest_small && wide < wide_segments;

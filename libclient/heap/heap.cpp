@@ -17,6 +17,18 @@ void for_each_range_of(const Arena& arena, const std::function<void(const Range&
 
 // ---- Blocks
 
+const Range* Heap::block_around(Address address) {
+  const Range* found = blocks_.find(address);
+  if (found != nullptr) return found;
+  lanes_.for_each_arena([&](const Arena& arena) {
+    for (const Segment& segment : arena.segments) {
+      if (address - segment.base >= segment.size.count()) continue;
+      for (found = segment.first; found->end() <= address;) found = found->next;
+    }
+  });
+  return found != nullptr && found->state == State::live ? found : nullptr;
+}
+
 bool Heap::record_use(Address address, StreamUse use, bool own_device) {
   Range* range = blocks_.find(address);
   if (range == nullptr) return false;
@@ -45,7 +57,16 @@ bool Heap::record_use(GraphPoolId graph_pool, StreamUse use) {
 
 void Heap::make_pending(Range* range) {
   range->state = State::pending;
+  ++range->segment->arena->pending_count;
+  range->segment->arena->pending_bytes += range->size;
+  allocations_at_pending_ = allocations_;
   pending_.push_back({range, std::move(uses_.extract(range).mapped())});
+}
+
+void Heap::complete(Range* range) {
+  --range->segment->arena->pending_count;
+  range->segment->arena->pending_bytes -= range->size;
+  recycle(range);
 }
 
 void Heap::forget(StreamUse use, bool own_device) {

@@ -13,6 +13,7 @@
 #include "libclient/heap/block_table.hpp"
 #include "libclient/heap/floor_watch.hpp"
 #include "libclient/heap/grower.hpp"
+#include "libclient/heap/layout.hpp"
 #include "libclient/heap/shrinker.hpp"
 
 namespace vrampool {
@@ -86,6 +87,9 @@ class Heap {
     return describe(*range);
   }
 
+  // The live block in which the address lies, or null. Quick if it begins there.
+  const Range* block_around(Address address);
+
   // After Freed::pending, collect the block with take_pending(). One that `accept` turns down
   // stays as it is, and counts as unknown.
   template <class Accept = AnyBlock>
@@ -111,7 +115,9 @@ class Heap {
   bool record_use(GraphPoolId graph_pool, StreamUse use);
   std::vector<PendingBlock> take_pending() { return std::exchange(pending_, {}); }
   // Every stream of a PendingBlock has passed its free.
-  void complete(Range* range) { recycle(range); }
+  void complete(Range* range);
+  // Whether a block has been allocated since the last one became pending.
+  bool has_allocated_since_pending() const { return allocations_ != allocations_at_pending_; }
   // The stream has no work left, and may be destroyed.
   void forget(StreamUse use, bool own_device);
   // None of its graphs will be launched again.
@@ -151,6 +157,11 @@ class Heap {
   Bytes highest_live() const { return Bytes{std::max(peak_live_, earlier_peak_live_)}; }
   Bytes highest_busy() const { return Bytes{peak_busy_}; }
   void reset_peaks();
+  // Both leave out the graph pools.
+  std::array<Layout, 2> layout() const { return layout_of(lanes_); }
+  void for_each_stretch(const std::function<void(const Range&, uint64_t)>& visit) const {
+    vrampool::for_each_stretch(lanes_, visit);
+  }
   void for_each_free_range(const std::function<void(Bytes)>& visit) const;
   // Every range that is not a hole, by segment and address.
   void for_each_range(const std::function<void(const Range&)>& visit) const;
@@ -206,6 +217,7 @@ class Heap {
   uint64_t chunks_unmapped_ = 0;
   std::unordered_map<const Range*, std::vector<StreamUse>> uses_;
   std::vector<PendingBlock> pending_;
+  uint64_t allocations_at_pending_ = 0;
 };
 
 }  // namespace vrampool

@@ -28,11 +28,21 @@ Result<Received> Channel::ask(Message request, const Gain& gain) {
 Result<std::optional<Received>> Channel::attempt(Message& request, const Gain& gain) {
   const Lock lock{mutex_};
   TRY(await_daemon());
+  return exchange(request, gain, silence_limit);
+}
+
+void Channel::await_briefly(Message request, Duration patience) {
+  const Lock lock{mutex_};
+  if (stage_ == Stage::open) (void)exchange(request, {}, patience);
+}
+
+Result<std::optional<Received>> Channel::exchange(Message& request, const Gain& gain,
+                                                  Duration patience) {
   request.request = RequestId{++last_request_};
   Call& call = calls_[request.request];
   call.gain = gain;
   send(request);
-  if (const auto ended = await_reply(call); !ended) {
+  if (const auto ended = await_reply(call, patience); !ended) {
     call.abandoned = true;
     send(wire::CancelT{.request = number(request.request)});
     return ended.error();
@@ -61,7 +71,7 @@ Result<> Channel::await_daemon() {
   return {};
 }
 
-Result<> Channel::await_reply(Call& call) {
+Result<> Channel::await_reply(Call& call, Duration patience) {
   // Not set up for a quick grant, which nobody could interrupt.
   std::optional<InterruptWatch> interrupt;
   for (;;) {
@@ -76,11 +86,11 @@ Result<> Channel::await_reply(Call& call) {
     call.silence += std::min(Clock::now() - before, most);
     if (!interrupt && (call.silence >= interrupt_poll || !call.queued_for.empty()))
       interrupt.emplace();
-    if (call.silence > silence_limit) {
+    if (call.silence > patience) {
       return error(Status::no_daemon,
                    "The daemon did not answer in {}. Check it with `systemctl status vrampoold`, "
                    "and the driver with `nvidia-smi`.",
-                   silence_limit);
+                   patience);
     }
   }
 }

@@ -32,6 +32,8 @@ class Channel {
   Result<std::optional<Received>> call(Message request, const Gain& gain = {}) EXCLUDES(mutex_);
   // call(), tried again until one daemon answers.
   Result<Received> ask(Message request, const Gain& gain = {}) EXCLUDES(mutex_);
+  // For a request that can go unanswered. It is dropped while there is no daemon.
+  void await_briefly(Message request, Duration patience) EXCLUDES(mutex_);
   void give_back(const Holdings::Item& item) EXCLUDES(mutex_);
   void note(const wire::BorrowedT& loan) EXCLUDES(mutex_);
   void note(const wire::EndBorrowT& loan) EXCLUDES(mutex_);
@@ -78,8 +80,10 @@ class Channel {
 
   // Gives `request` a new id.
   Result<std::optional<Received>> attempt(Message& request, const Gain& gain) EXCLUDES(mutex_);
+  Result<std::optional<Received>> exchange(Message& request, const Gain& gain, Duration patience)
+      REQUIRES(mutex_);
   Result<> await_daemon() REQUIRES(mutex_);
-  Result<> await_reply(Call& call) REQUIRES(mutex_);
+  Result<> await_reply(Call& call, Duration patience) REQUIRES(mutex_);
   // Without the lock, until the bell rings. Each change to what it guards does that.
   void sleep(uint32_t rings, Duration most) REQUIRES(mutex_);
   void send(const Message& message) REQUIRES(mutex_);

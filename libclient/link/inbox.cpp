@@ -21,6 +21,8 @@ void Inbox::route(Received received) {
     answer(*recall);
   } else if (const auto* yield = message.as<wire::YieldT>()) {
     terms_.set_yield_wanted(yield->wanted);
+  } else if (const auto* joined = message.as<wire::JoinedT>()) {
+    terms_.take(*joined);
   } else if (const auto* policy = message.as<wire::PolicyT>()) {
     terms_.take(*policy);
     channel_.set_wait(std::chrono::milliseconds{policy->wait_ms});

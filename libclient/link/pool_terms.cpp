@@ -16,6 +16,11 @@ void PoolTerms::take(const wire::WelcomeT& welcome) {
   for (const auto& device : welcome.devices) pool_sizes_[device->uuid] = Bytes{device->pool_bytes};
 }
 
+void PoolTerms::take(const wire::JoinedT& joined) {
+  const Lock lock{mutex_};
+  for (const auto& bound : joined.bounds) bounds_.try_emplace(bound->device, bound->bytes);
+}
+
 void PoolTerms::take(const wire::PolicyT& policy) {
   const Lock lock{mutex_};
   idle_timeout_ = std::chrono::milliseconds{policy.idle_timeout_ms};
@@ -35,6 +40,11 @@ Bytes PoolTerms::pool_size(const std::string& device) const {
 Bytes PoolTerms::ceiling(const std::string& device) const {
   const Lock lock{mutex_};
   return value_or_zero(ceilings_, device);
+}
+
+std::optional<Bytes> PoolTerms::bound(const std::string& device) const {
+  const Lock lock{mutex_};
+  return bounds_.contains(device) ? std::optional{bounds_.at(device)} : std::nullopt;
 }
 
 Duration PoolTerms::idle_timeout() const {

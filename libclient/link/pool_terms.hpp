@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <optional>
 
 #include "base/mutex.hpp"
 #include "base/time.hpp"
@@ -14,6 +15,7 @@ namespace vrampool {
 class PoolTerms {
  public:
   void take(const wire::WelcomeT& welcome) EXCLUDES(mutex_);
+  void take(const wire::JoinedT& joined) EXCLUDES(mutex_);
   void take(const wire::PolicyT& policy) EXCLUDES(mutex_);
   void set_pool_size(const std::string& device, Bytes size) EXCLUDES(mutex_);
   void set_yield_wanted(bool wanted) { yield_wanted_ = wanted; }
@@ -21,6 +23,8 @@ class PoolTerms {
   Bytes pool_size(const std::string& device) const EXCLUDES(mutex_);
   // The most that the job can hold.
   Bytes ceiling(const std::string& device) const EXCLUDES(mutex_);
+  // The same when the process joined, unless only the GPU bounded the job.
+  std::optional<Bytes> bound(const std::string& device) const EXCLUDES(mutex_);
   Duration idle_timeout() const EXCLUDES(mutex_);
   bool is_yield_wanted() const { return yield_wanted_; }
   // True once for each time that the daemon wants the turn.
@@ -32,6 +36,7 @@ class PoolTerms {
   mutable Mutex mutex_;
   std::map<std::string, Bytes> pool_sizes_ GUARDED_BY(mutex_);
   std::map<std::string, Bytes> ceilings_ GUARDED_BY(mutex_);
+  std::map<std::string, Bytes> bounds_ GUARDED_BY(mutex_);
   Duration idle_timeout_ GUARDED_BY(mutex_){};
 };
 

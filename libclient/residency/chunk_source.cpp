@@ -9,6 +9,8 @@
 namespace vrampool {
 namespace {
 
+constexpr Duration release_patience = 5s;
+
 std::vector<wire::Chunk> to_wire(std::span<const ChunkPlace> chunks) {
   std::vector<wire::Chunk> list;
   list.reserve(chunks.size());
@@ -179,7 +181,15 @@ void ChunkSource::give_back(std::span<const ChunkPlace> unmapped) {
   for (size_t first = 0; first < unmapped.size(); first += max_message_chunks) {
     channel_.give_back(
         Holdings::Chunks{uuid_, to_wire(batch(unmapped, first, max_message_chunks))});
+    ++returns_;
   }
+}
+
+void ChunkSource::confirm_trim() {
+  const uint64_t returns = returns_;
+  if (returns == confirmed_) return;
+  channel_.await_briefly(wire::GetRoomT{.device = uuid_, .trimmed = true}, release_patience);
+  confirmed_ = returns;
 }
 
 Result<Address> ChunkSource::borrow(const wire::FetchT& ticket) {

@@ -33,6 +33,8 @@ class ChunkSource {
 
   Result<> unmap(const ChunkPlace& chunk);
   void give_back(std::span<const ChunkPlace> unmapped);
+  // Returns once the driver has what has been given back, unless the daemon is stuck or gone.
+  void confirm_trim();
 
   // Maps another client's chunks side by side, at addresses of their own.
   Result<Address> borrow(const wire::FetchT& ticket);
@@ -58,6 +60,8 @@ class ChunkSource {
   Backend& backend_;
   const int device_;
   const std::string& uuid_;
+  std::atomic<uint64_t> returns_ = 0;
+  std::atomic<uint64_t> confirmed_ = 0;
 
   Mutex mutex_;
   std::vector<int> accessors_ GUARDED_BY(mutex_);

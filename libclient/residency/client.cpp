@@ -40,7 +40,8 @@ Result<DeviceHeap*> PoolClient::heap_of(int device) {
   return heaps_[device].get();
 }
 
-Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool) {
+Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool,
+                                     Bytes most_held) {
   TRY_VALUE(heap, heap_of(device));
   if (graph_pool == GraphPoolId::none) {
     TRY_VALUE(capture_pool, graph_pool_for(device, stream));
@@ -54,10 +55,10 @@ Result<Address> PoolClient::allocate(int device, Bytes size, void* stream, Graph
   const LaneKey key{stream_of(stream), graph_pool};
   const Address found = size <= max_size ? allocate_past_floor(device, size, key) : 0;
   if (found == 0) TRY(link_devices_in_use(device));
-  TRY_VALUE(block, found != 0 ? Result<Address>{found} : heap->allocate_slowly(size, key, [&] {
-    return make_room(device);
-  }));
-  if (recorder_) recorder_->allocated(device, block, size, stream);
+  TRY_VALUE(block, found != 0 ? Result<Address>{found}
+                              : heap->allocate_slowly({size, key, most_held},
+                                                      [&] { return make_room(device); }));
+  if (recorder_ && block != 0) recorder_->allocated(device, block, size, stream);
   return block;
 }
 
@@ -206,7 +207,9 @@ void PoolClient::tell_of_step(wire::StepT step) {
 
 Result<std::pair<Bytes, Bytes>> PoolClient::room(int device) {
   TRY(heap_of(device));
-  TRY_VALUE(reply, connection_->channel().ask(wire::GetRoomT{.device = connection_->uuid(device)}));
+  TRY_VALUE(has_context, connection_->backend().has_context(device));
+  const wire::GetRoomT question{.device = connection_->uuid(device), .has_context = has_context};
+  TRY_VALUE(reply, connection_->channel().ask(question));
   TRY_VALUE(room, reply.message.expect<wire::RoomT>());
   return std::pair{Bytes{room->available_bytes}, Bytes{room->total_bytes}};
 }

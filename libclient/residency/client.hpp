@@ -31,7 +31,9 @@ class PoolClient {
     meet(device, stream);
     return heaps_[device]->try_allocate(size, {stream_of(stream)}, then);
   }
-  Result<Address> allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool);
+  // 0 if the heap would have to hold more than `most_held`.
+  Result<Address> allocate(int device, Bytes size, void* stream, GraphPoolId graph_pool,
+                           Bytes most_held);
   // Called with the device when the pool refuses a block. It says whether it has freed any.
   using OomHandler = std::function<bool(int)>;
   void set_oom_handler(OomHandler handler);
@@ -61,7 +63,7 @@ class PoolClient {
   Result<> forget_stream(int device, void* stream);
   Result<> note_external_stream(int device, void* stream);
   Result<> step();
-  // How much more the job could get now, and the most it can hold.
+  // How much more the job can have without a neighbour's loss, and the most it can hold.
   Result<std::pair<Bytes, Bytes>> room(int device);
 
   GraphPoolId create_graph_pool();

@@ -46,15 +46,19 @@ bool DeviceHeap::note_return() {
 // Each function here calls the next, and grow() ends in ChunkSource::map(), which asks the daemon
 // and calls cuMemMap. Where the chunks go is Grower's decision.
 
-Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
+Result<Address> DeviceHeap::allocate_slowly(const Wish& wish,
                                             const std::function<bool()>& make_room) {
-  TRY(source_.check_size(size));
+  if (wish.most_held < max_size && wish.size > wish.most_held) {
+    TRY(shrink(max_size, own_work_patience));
+    return Address{0};
+  }
+  TRY(source_.check_size(wish.size));
   for (;;) {
     std::optional<RequestId> refused;
-    auto grown = grow_by_stages(size, key, refused);
+    auto grown = grow_by_stages(wish, refused);
     if (!refused) return grown;
     // Another thread may have freed something meanwhile.
-    const Address block = with_heap([&](Heap& heap) { return heap.allocate(size, key); });
+    const Address block = with_heap([&](Heap& heap) { return heap.allocate(wish.size, wish.key); });
     const bool recovered = block != 0 || make_room();
     source_.give_verdict(*refused, recovered);
     if (block != 0) return block;
@@ -62,30 +66,34 @@ Result<Address> DeviceHeap::allocate_slowly(Bytes size, LaneKey key,
   }
 }
 
-Result<Address> DeviceHeap::grow_by_stages(Bytes size, LaneKey key,
-                                           std::optional<RequestId>& refused) {
-  const TimelineRange range{"grow", size};
-  const Lock growing{grow_mutex_};
+Result<Address> DeviceHeap::grow_by_stages(const Wish& wish, std::optional<RequestId>& refused) {
+  const TimelineRange range{"grow", wish.size};
+  Lock growing{grow_mutex_};
 
   // With room, nothing is given up: a step that repeats then finds all its chunks still mapped.
   collect_pending(Caller::program);
-  TRY_VALUE(roomy, grow(size, key, Heap::Fit::roomy, /*wait=*/false, refused));
+  TRY_VALUE(roomy, grow(wish, Heap::Fit::roomy, /*wait=*/false, refused));
   if (roomy != 0) return roomy;
 
   // The pool is nearly full. Our own memory comes first, and no more of it than is needed.
   TRY(await_pending(Clock::now() + own_work_patience));
-  TRY_VALUE(exact, grow(size, key, Heap::Fit::exact, /*wait=*/false, refused));
+  TRY_VALUE(exact, grow(wish, Heap::Fit::exact, /*wait=*/false, refused));
   if (exact != 0) return exact;
 
+  growing.unlock();
+  const Lock waiting{wait_mutex_};
+  const Lock growing_again{grow_mutex_};
   // A client that waits holds no idle chunk, or two that wait could be holding each other up.
   TRY(shrink(max_size, own_work_patience));
-  return grow(size, key, Heap::Fit::exact, /*wait=*/true, refused);
+  return grow(wish, Heap::Fit::exact, /*wait=*/true, refused);
 }
 
-Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
+Result<Address> DeviceHeap::grow(const Wish& wish, Heap::Fit fit, bool wait,
                                  std::optional<RequestId>& refused) {
   // Choose the chunks. Another thread's free or growth may have made room since the last try.
-  const Bytes ceiling = connection_.ceiling(device_);
+  const Bytes size = wish.size;
+  const LaneKey key = wish.key;
+  const Bytes ceiling = std::min(connection_.ceiling(device_), wish.most_held);
   std::optional<Growth> growth;
   while (!growth) {
     const Address block = with_heap([&](Heap& heap) {
@@ -99,12 +107,12 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
 
   // Ask the daemon for them and map them, with the heap open to other threads.
   ScopeExit cancel{[&] { with_heap([&](Heap& heap) { heap.cancel_growth(*growth); }); }};
-  auto outcome = source_.map(*growth, wait, refused);
+  auto outcome = map(*growth, wish.most_held, wait, refused);
   if (outcome && !outcome->mapped && fit == Heap::Fit::exact) {
     // The free ranges that this growth extends are set aside, so they are not among what goes.
     const Bytes short_by = growth->bytes.beyond(outcome->available);
     TRY_VALUE(returned, shrink(short_by, own_work_patience));
-    if (returned >= short_by) outcome = source_.map(*growth, wait, refused);
+    if (returned >= short_by) outcome = map(*growth, wish.most_held, wait, refused);
   }
   if (!outcome) return outcome.error();
   if (!outcome->mapped) return Address{0};
@@ -112,6 +120,23 @@ Result<Address> DeviceHeap::grow(Bytes size, LaneKey key, Heap::Fit fit, bool wa
   // Place the block.
   cancel.dismiss();
   return with_heap([&](Heap& heap) { return heap.finish_growth(*growth); });
+}
+
+Result<ChunkSource::Outcome> DeviceHeap::map(const Growth& growth, Bytes most_held, bool wait,
+                                             std::optional<RequestId>& refused) {
+  const Bytes held = with_heap([](Heap& heap) { return heap.usage().held; });
+  if (const Bytes room = most_held.beyond(held + awaited_); growth.bytes > room) {
+    return ChunkSource::Outcome{.mapped = false, .available = room};
+  }
+  if (!wait) return source_.map(growth, wait, refused);
+
+  awaited_ = growth.bytes;
+  grow_mutex_.unlock();
+  const ScopeExit resume{[&]() LOCKS_UNCHECKED {
+    grow_mutex_.lock();
+    awaited_ = 0_B;
+  }};
+  return source_.map(growth, wait, refused);
 }
 
 Result<> DeviceHeap::add_segment(Bytes size, LaneKey key) {
@@ -212,6 +237,7 @@ Result<> DeviceHeap::trim(Duration patience) {
   TRY(await_pending(Clock::now() + patience));
   TRY(shrink(max_size, patience));
   close_empty_segments_unless_growing();
+  source_.confirm_trim();
   return {};
 }
 
@@ -326,6 +352,13 @@ void DeviceHeap::close_empty_segments() {
 }
 
 // ---- Figures
+
+std::array<Layout, 2> DeviceHeap::layout() {
+  if (with_heap([](Heap& heap) { return heap.has_allocated_since_pending(); })) {
+    collect_pending(Caller::warm_malloc);
+  }
+  return with_heap([](Heap& heap) { return heap.layout(); });
+}
 
 void DeviceHeap::tidy() {
   collect_pending(Caller::reclaimer);

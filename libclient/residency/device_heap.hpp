@@ -8,14 +8,22 @@
 
 namespace vrampool {
 
+// A block that the heap may have to grow for.
+struct Wish {
+  Bytes size;
+  LaneKey key;
+  // The heap does not grow past this for it.
+  Bytes most_held = max_size;
+};
+
 struct NothingMore {
   void operator()(Heap& /*heap*/, Address /*block*/) const {}
 };
 
-// Thread-safe. Locks are taken in the order grow_mutex_, shrink_mutex_, handover_mutex_, and then
-// either mutex_ alone, or the Fences' and the ChunkSource's. Of the four here, the first two span
-// waits for the daemon and the GPU. A malloc takes those only when the heap must grow, and a free
-// never does.
+// Thread-safe. Locks are taken in the order wait_mutex_, grow_mutex_, shrink_mutex_,
+// handover_mutex_, and then either mutex_ alone, or the Fences' and the ChunkSource's. Of the five
+// here, the first three span waits for the daemon and the GPU. A malloc takes those only when the
+// heap must grow, and a free never does.
 class alignas(64) DeviceHeap {
  public:
   DeviceHeap(Connection& connection, int device);
@@ -36,7 +44,8 @@ class alignas(64) DeviceHeap {
   // True once for each time that try_allocate() has stopped at the floor for the turn's sake.
   bool take_stop_at_floor() { return stopped_at_floor_.exchange(false); }
   // `make_room` is called with no lock held when the pool refuses, and says whether to try again.
-  Result<Address> allocate_slowly(Bytes size, LaneKey key, const std::function<bool()>& make_room);
+  // 0 if `most_held` is in the way.
+  Result<Address> allocate_slowly(const Wish& wish, const std::function<bool()>& make_room);
 
   // False if the block is not this heap's, or `accept`, which runs under the lock, turns it down.
   template <class Accept = AnyBlock>
@@ -68,6 +77,8 @@ class alignas(64) DeviceHeap {
   Result<Bytes> shrink_in_malloc(StreamUse stream);
   // Gives back all it can, blocks that wait for other streams included.
   Result<> trim(Duration patience);
+  // Of pending blocks, it counts those that an allocator which looks at each malloc would.
+  std::array<Layout, 2> layout();
   // Once a second: collects pending blocks and refreshes the slow figures.
   void tidy();
   // Gives back the chunks that were idle throughout the last `sweeps` calls.
@@ -108,12 +119,16 @@ class alignas(64) DeviceHeap {
   // True if the daemon wants the turn.
   bool note_return() REQUIRES(mutex_);
 
-  // ---- Growing. The first two set `refused` as ChunkSource::map() does.
+  // ---- Growing. The first three set `refused` as ChunkSource::map() does.
 
-  Result<Address> grow_by_stages(Bytes size, LaneKey key, std::optional<RequestId>& refused);
-  // 0 if the pool is full and `wait` is false.
-  Result<Address> grow(Bytes size, LaneKey key, Heap::Fit fit, bool wait,
+  Result<Address> grow_by_stages(const Wish& wish, std::optional<RequestId>& refused);
+  // 0 if the pool is full and `wait` is false, or if `most_held` is in the way.
+  Result<Address> grow(const Wish& wish, Heap::Fit fit, bool wait,
                        std::optional<RequestId>& refused) REQUIRES(grow_mutex_);
+  // With `wait`, it lets go of the lock meanwhile.
+  Result<ChunkSource::Outcome> map(const Growth& growth, Bytes most_held, bool wait,
+                                   std::optional<RequestId>& refused)
+      REQUIRES(grow_mutex_) LOCKS_UNCHECKED;
   Result<> add_segment(Bytes size, LaneKey key) REQUIRES(grow_mutex_);
 
   // ---- Blocks that other streams use
@@ -148,8 +163,11 @@ class alignas(64) DeviceHeap {
   const int device_;
   ChunkSource source_;
   Fences fences_;
+  // One growth at a time waits for other jobs. Those that fit go past it.
+  Mutex wait_mutex_;
   // One growth at a time, so that threads that miss together do not all grow.
   Mutex grow_mutex_;
+  Bytes awaited_ GUARDED_BY(grow_mutex_);
   // One shrink at a time, so that a thread that needs memory waits for what is on its way back.
   Mutex shrink_mutex_;
   // Held while a stream's name is between the heap and the Fences, where forget() cannot see it.

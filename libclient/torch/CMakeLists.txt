@@ -1,4 +1,9 @@
-# The Python package compiles these files itself, for whichever PyTorch is installed. These targets
+# For CUDAPluggableAllocator. It finds libvrampool beside itself, wherever the two are put.
+add_library(vrampool-pluggable MODULE pluggable.cpp)
+target_link_libraries(vrampool-pluggable PRIVATE vrampool)
+set_target_properties(vrampool-pluggable PROPERTIES INSTALL_RPATH $ORIGIN)
+
+# The Python package compiles the rest itself, for whichever PyTorch is installed. These targets
 # tell clang-tidy and editors how, and are not part of a build.
 
 set(VRAMPOOL_TORCH_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python

@@ -1,4 +1,4 @@
-// The part of the CUDA adapter that hands out blocks, takes them back, and runs out of memory.
+// The part of the CUDA adapter that hands out blocks and takes them back.
 #pragma once
 
 #include <c10/core/impl/GPUTrace.h>
@@ -8,12 +8,10 @@
 #include "history.hpp"
 #include "private_blocks.hpp"
 #include "private_pools.hpp"
-#include "statistics.hpp"
+#include "refusals.hpp"
 #include "step_hint.hpp"
 
 namespace vrampool::adapter {
-
-using c10::CachingAllocator::format_size;
 
 // One deleter for every block, as cudagraph trees compare them.
 void delete_block(void* address);
@@ -60,6 +58,7 @@ class BlockAllocator : public Forwarder {
       return require(
           vrampool_record_stream(client_, pointer.get(), stream.device_index(), introduce(stream)));
     }
+    devices_[pointer.device().index()].has_recorded_private_blocks = true;
     // PyTorch's allocator ignores a pointer that has another's deleter.
     c10::DataPtr disguised{pointer.get(), pointer.get(), native_.raw_deleter(), pointer.device()};
     const auto keep = c10::make_scope_exit([&] { disguised.release_context(); });
@@ -78,13 +77,12 @@ class BlockAllocator : public Forwarder {
     if (private_pool != MempoolId_t{}) return;
     for (DeviceIndex device = 0; device < device_count(); ++device) {
       require(vrampool_trim(client_, device));
+      if (history_.enabled()) history_.trimmed(device);
     }
   }
 
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
-    native_.attachOutOfMemoryObserver(observer);
-    const Lock lock{observers_mutex_};
-    observers_.push_back(std::move(observer));
+    refusals_.attach(std::move(observer));
   }
 
   void hint_step() { step_hint_.give(client_); }
@@ -92,13 +90,12 @@ class BlockAllocator : public Forwarder {
   void note_fork() { inherited_ = client_ != nullptr; }
 
  protected:
-  struct Device {
-    // By set_per_process_memory_fraction().
-    std::atomic<size_t> allowed = SIZE_MAX;
-    Statistics statistics;
-  };
-
   DeviceIndex device_count() const { return static_cast<DeviceIndex>(devices_.size()); }
+  Device& checked(DeviceIndex device) {
+    TORCH_CHECK(0 <= device && device < device_count(), "Invalid device argument ", int{device},
+                ": did you call init?");
+    return devices_[device];
+  }
   DeviceIndex current_device() const {
     return only_device_ ? DeviceIndex{0} : c10::cuda::current_device();
   }
@@ -110,10 +107,14 @@ class BlockAllocator : public Forwarder {
     (statistics.tally_under_lock().*change)(bytes);
   }
 
-  template <auto change>
-  void count(const Block& block) {
-    devices_[block.device].statistics.with_tally(
-        client_, block.device, [&](Tally& tally) { (tally.*change)(block.bytes); });
+  // `sign` is 1 for a block that comes, and -1 for one that goes.
+  void count(const Block& block, int sign) {
+    const auto change = [&](Tally& tally, size_t /*live*/) {
+      sign > 0 ? tally.add(block.bytes) : tally.remove(block.bytes);
+      if (block.in_private_pool)
+        tally.requested_in_private_pools += sign * static_cast<int64_t>(block.bytes);
+    };
+    devices_[block.device].statistics.with_tally(client_, block.device, change);
   }
 
   Block live_block(void* address) {
@@ -127,14 +128,21 @@ class BlockAllocator : public Forwarder {
   void add_private_block(void* address, size_t bytes, DeviceIndex device) {
     const Block block{address, bytes, device, /*in_private_pool=*/true};
     private_blocks_.add(block);
-    count<&Tally::add>(block);
+    count(block, 1);
   }
 
   // False if it is not one.
   bool remove_private_block(void* address) {
     const auto block = private_blocks_.remove(address);
-    if (block) count<&Tally::remove>(*block);
+    if (block) count(*block, -1);
     return block.has_value();
+  }
+
+  // By how much the heap can grow, on its card and within the fraction.
+  size_t growth_left(DeviceIndex device) {
+    const size_t most = devices_[device].most_held(client_, device);
+    return std::min(devices_[device].card.free(),
+                    most - std::min<size_t>(most, stats_of(client_, device).held_bytes));
   }
 
   // The library's handler for a refusal. PyTorch may be able to let go of dead private pools, and
@@ -143,9 +151,7 @@ class BlockAllocator : public Forwarder {
     auto& self = *static_cast<BlockAllocator*>(allocator);
     if (self.private_pools_.any_open() || self.private_pools_.capturing()) return 0;
     const uint64_t live = stats_of(self.client_, device).live_bytes;
-    for (const std::string& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
-      c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute();
-    }
+    free_received_tensors();
     self.native_.emptyCache({});
     if (stats_of(self.client_, device).live_bytes >= live) return 0;
     ++self.devices_[device].statistics.retries;
@@ -157,11 +163,11 @@ class BlockAllocator : public Forwarder {
 
   vrampool_client* client_ = nullptr;
   bool only_device_ = false;
-  std::atomic<bool> capped_ = false;
   StepHint step_hint_;
   PrivateBlocks private_blocks_;
   PrivatePools private_pools_{native_};
   History history_{native_};
+  Refusals refusals_{history_};
   std::vector<Device> devices_;
 
  private:
@@ -181,93 +187,95 @@ class BlockAllocator : public Forwarder {
     return handle;
   }
 
+  // Those that the process has sent and dropped, and that their receivers are done with.
+  static void free_received_tensors() {
+    for (const std::string& key : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
+      c10::FreeCudaMemoryCallbacksRegistry()->Create(key)->Execute();
+    }
+  }
+
   void* take(DeviceIndex device, size_t bytes, cudaStream_t stream) {
     if (bytes == 0) return nullptr;
     step_hint_.before_allocation(client_, bytes);
-    if (private_pools_.any_open() || capped_.load(std::memory_order_relaxed) || watched())
-        [[unlikely]] {
-      return take_slowly(device, bytes, stream);
+    if (private_pools_.any_open() || watched()) [[unlikely]] {
+      return take_slowly({device, bytes, stream}, /*missed=*/false);
     }
-    void* address = nullptr;
-    const vrampool_status status =
-        vrampool_internal_malloc(client_, device, bytes, stream, &address, note<&Tally::add>, this);
-    if (status != VRAMPOOL_OK) [[unlikely]] {
-      refuse(Exception{status}, device, bytes, stream);
-    }
-    return address;
+    void* address = try_cache({device, bytes, stream});
+    return address != nullptr ? address : take_slowly({device, bytes, stream}, /*missed=*/true);
   }
 
-  [[gnu::noinline]] void* take_slowly(DeviceIndex device, size_t bytes, cudaStream_t stream) try {
-    if (void* address = private_pools_.allocate(device, bytes, stream)) {
-      add_private_block(address, bytes, device);
-      return address;
+  void* try_cache(const Refusals::Request& request) {
+    return vrampool_internal_try_malloc(client_, request.device, request.bytes, request.stream,
+                                        note<&Tally::add>, this);
+  }
+
+  // `missed`: the cache has been tried.
+  [[gnu::noinline]] void* take_slowly(const Refusals::Request& request, bool missed) {
+    TORCH_CHECK(client_ != nullptr, "CUDA has not started. Call torch.cuda.init() first.");
+    // It throws in a forked child, where any lock here may be held.
+    if (inherited_) require(vrampool_step(client_));
+    Device& device = devices_[request.device];
+    try {
+      const Block block = place(request, missed);
+      if (block.in_private_pool) add_private_block(block.address, block.bytes, block.device);
+      return block.address;
+    } catch (const PastFraction&) {
+      refusals_.raise(device, request, "");
+    } catch (const Exception& refusal) {
+      if (refusal.status() != VRAMPOOL_ERROR_OUT_OF_MEMORY) {
+        throw_failure(refusal.status(), refusal.what());
+      }
+      refusals_.raise(device, request, refusal.what());
+    } catch (const c10::OutOfMemoryError&) {
+      // From a MemPool with an allocator of the program's own.
+      refusals_.tell_observers(device.card, request);
+      throw;
+    }
+  }
+
+  Block place(const Refusals::Request& request, bool missed) {
+    const auto [device, bytes, stream] = request;
+    if (void* address = missed ? nullptr : private_pools_.allocate(device, bytes, stream)) {
+      return {address, bytes, device, /*in_private_pool=*/true};
     }
     const History::Context context = history_.gather(History::When::STATE);
-    const Block block{take_within_fraction(device, bytes, stream), bytes, device};
-    count<&Tally::add>(block);
+    Block block{missed ? nullptr : try_cache(request), bytes, device};
+    if (block.address == nullptr) block = grow(request);
+    if (!block.in_private_pool) report_allocation(block, stream, context);
+    return block;
+  }
+
+  // The process's own memory comes before a neighbour's, and before any wait.
+  Block grow(const Refusals::Request& request) {
+    const auto [device, bytes, stream] = request;
+    free_received_tensors();
+    if (private_pools_.could_make_room(device) && is_short_of(device, bytes)) {
+      if (void* lent = private_pools_.borrow(device, bytes, stream)) {
+        return {lent, bytes, device, /*in_private_pool=*/true};
+      }
+      if (!private_pools_.any_open() && !private_pools_.capturing()) native_.emptyCache({});
+    }
+    const size_t most_held = devices_[device].most_held(client_, device);
+    const auto passing =
+        devices_[device].in_passing(std::min(bytes, devices_[device].card.total()));
+    void* address = nullptr;
+    check(vrampool_internal_malloc(client_, 0, device, bytes, stream, most_held, &address,
+                                   note<&Tally::add>, this));
+    if (address == nullptr) throw PastFraction{};
+    return {address, bytes, device};
+  }
+
+  bool is_short_of(DeviceIndex device, size_t bytes) {
+    return bytes > stats_of(client_, device).largest_free_bytes && bytes > growth_left(device);
+  }
+
+  void report_allocation(Block block, cudaStream_t stream, const History::Context& context) {
     if (history_.enabled()) history_.allocated(block, stream, context);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)
           ->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(block.address));
     }
     report_to_profiler(block, 1);
-    return block.address;
-  } catch (const Exception& refusal) {
-    refuse(refusal, device, bytes, stream);
-  }
-
-  void* take_within_fraction(DeviceIndex device, size_t bytes, cudaStream_t stream) {
-    const size_t allowed = capped_ ? devices_[device].allowed.load() : SIZE_MAX;
-    const auto within = [&] {
-      return allowed == SIZE_MAX || stats_of(client_, device).held_bytes <= allowed;
-    };
-    const size_t live = allowed == SIZE_MAX ? 0 : stats_of(client_, device).live_bytes;
-    if (live <= allowed && bytes <= allowed - live) {
-      void* address = nullptr;
-      // It counts only once it is known to stay.
-      const auto uncounted = [](void*, int, size_t) {};
-      check(vrampool_internal_malloc(client_, device, bytes, stream, &address, uncounted, nullptr));
-      if (!within()) vrampool_trim(client_, device);
-      if (within()) return address;
-      vrampool_free(client_, address);
-      vrampool_trim(client_, device);
-    }
-    fail(
-        device, bytes, stream,
-        c10::str("This process has ", format_size(live), " live on GPU ", int{device}, ", and ",
-                 format_size(allowed), " allowed by torch.cuda.set_per_process_memory_fraction(). ",
-                 "Raise the fraction, or use less."));
-  }
-
-  [[noreturn, gnu::noinline]] void refuse(const Exception& refusal, DeviceIndex device,
-                                          size_t bytes, cudaStream_t stream) {
-    TORCH_CHECK(client_ != nullptr, "CUDA has not started. Call torch.cuda.init() first.");
-    if (refusal.status() != VRAMPOOL_ERROR_OUT_OF_MEMORY) {
-      throw_failure(refusal.status(), refusal.what());
-    }
-    fail(device, bytes, stream, refusal.what());
-  }
-
-  [[noreturn]] void fail(DeviceIndex device, size_t bytes, cudaStream_t stream,
-                         const std::string& reason) {
-    ++devices_[device].statistics.failures;
-    size_t free = 0;
-    size_t total = 0;
-    vrampool_get_room(client_, device, &free, &total);
-    const vrampool_stats heap = stats_of(client_, device);
-    history_.note(History::Action::OOM, device, free, bytes, stream);
-    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(bytes), heap.live_bytes, heap.held_bytes,
-                                     c10::Device{c10::kCUDA, device});
-    for (const auto& observer : observers()) observer(device, bytes, total, free);
-    // Batch-size finders look for these first words.
-    C10_THROW_ERROR(OutOfMemoryError, c10::str("CUDA out of memory. Tried to allocate ",
-                                               format_size(bytes), ". ", reason));
-  }
-
-  // A copy, so that they run with no lock held.
-  std::vector<caching::OutOfMemoryObserver> observers() {
-    const Lock lock{observers_mutex_};
-    return observers_;
   }
 
   [[gnu::noinline]] void delete_slowly(void* address) {
@@ -276,7 +284,8 @@ class BlockAllocator : public Forwarder {
     if (remove_private_block(address)) return native_.raw_delete(address);
     const Block block = live_block(address);
     // Before the free, after which another thread could be given the same address.
-    count<&Tally::remove>(block);
+    const auto passing = devices_[block.device].in_passing(block.bytes);
+    count(block, -1);
     report_free(block);
     require(vrampool_free(client_, address));
   }
@@ -300,8 +309,6 @@ class BlockAllocator : public Forwarder {
   }
 
   bool inherited_ = false;
-  Mutex observers_mutex_;
-  std::vector<caching::OutOfMemoryObserver> observers_ GUARDED_BY(observers_mutex_);
 };
 
 }  // namespace vrampool::adapter

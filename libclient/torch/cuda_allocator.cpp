@@ -23,18 +23,19 @@ class PoolAllocator final : public BlockAllocator {
                 "The vrampool daemon had the cuda backend when PyTorch was imported, and now has "
                 "another. Start the program again.");
     native_.init(device_count);
-    private_pools_.connect(client);
-    history_.connect(client);
     devices_ = std::vector<Device>(device_count);
+    for (DeviceIndex device = 0; device < this->device_count(); ++device) {
+      devices_[device].card.connect(client, device);
+      // PYTORCH_ALLOC_CONF can set one. PyTorch's allocator would apply it to its own part alone.
+      devices_[device].card.set_fraction(native_.getMemoryFraction(device));
+      native_.setMemoryFraction(1, device);
+    }
+    private_pools_.connect(client, devices_);
+    history_.connect(client);
+    refusals_.connect(client);
     only_device_ = device_count == 1;
     client_ = client;
     require(vrampool_set_oom_handler(client, &make_room, static_cast<BlockAllocator*>(this)));
-    // PYTORCH_ALLOC_CONF can set them.
-    for (DeviceIndex device = 0; device < static_cast<DeviceIndex>(device_count); ++device) {
-      if (const double fraction = native_.getMemoryFraction(device); fraction < 1) {
-        setMemoryFraction(fraction, device);
-      }
-    }
   }
 
   void enable(bool value) override {
@@ -73,44 +74,37 @@ class PoolAllocator final : public BlockAllocator {
 
   // ---- Figures
 
+  double getMemoryFraction(DeviceIndex device) override { return checked(device).card.fraction(); }
   void setMemoryFraction(double fraction, DeviceIndex device) override {
-    native_.setMemoryFraction(fraction, device);
-    cudaDeviceProp properties{};
-    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
-    const double bytes = fraction * static_cast<double>(properties.totalGlobalMem);
-    devices_[device].allowed = fraction < 1 ? static_cast<size_t>(bytes) : SIZE_MAX;
-    capped_ = std::any_of(devices_.begin(), devices_.end(),
-                          [](const Device& each) { return each.allowed != SIZE_MAX; });
+    checked(device).card.set_fraction(fraction);
   }
 
   std::pair<size_t, size_t> getMemoryInfo(DeviceIndex device) override {
-    std::pair<size_t, size_t> room;
-    require(vrampool_get_room(client_, device, &room.first, &room.second));
-    return room;
+    // CUDA's own error for a GPU that is not there.
+    if (device >= device_count()) return native_.getMemoryInfo(device);
+    const Card& card = checked(device < 0 ? current_device() : device).card;
+    return {card.free(), card.total()};
   }
 
   // cuDNN's benchmark sizes its workspace by this.
   void cacheInfo(DeviceIndex device, size_t* largest) override {
     const vrampool_stats heap = stats_of(client_, device);
-    const size_t allowed = devices_[device].allowed;
-    const size_t more =
-        std::min(getMemoryInfo(device).first, allowed - std::min<size_t>(allowed, heap.held_bytes));
-    *largest = std::max<size_t>({*largest, heap.largest_free_bytes, heap.idle_bytes + more});
+    *largest = std::max<size_t>(
+        {*largest, heap.largest_free_bytes, heap.idle_bytes + growth_left(device)});
   }
 
   std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override {
     std::vector<caching::StreamSegmentSize> sizes;
-    for (const caching::SegmentInfo& segment : HeapView{client_, device}.segments) {
-      sizes.emplace_back(static_cast<cudaStream_t>(segment.stream), !segment.is_large,
-                         segment.total_size);
+    for (const vrampool_range& stretch : stretches_of(client_, device)) {
+      sizes.emplace_back(static_cast<cudaStream_t>(stretch.stream), stretch.small != 0,
+                         stretch.bytes);
     }
     return sizes;
   }
 
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
-    // This checks `device`.
-    const caching::DeviceStats native = native_.getDeviceStats(device);
-    return devices_[device].statistics.read(client_, device, native);
+    Device& own = checked(device);
+    return own.statistics.read(client_, device, native_.getDeviceStats(device), own.outside);
   }
 
   void resetPeakStats(DeviceIndex device) override {
@@ -142,10 +136,8 @@ class PoolAllocator final : public BlockAllocator {
     private_pools_.release(device, private_pool);
   }
 
-  void setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*pool*/, bool use) override {
-    TORCH_CHECK(!use,
-                "vrampool does not support MemPool(use_on_oom=True). Delete the MemPool to "
-                "give its memory back.");
+  void setUseOnOOM(DeviceIndex device, MempoolId_t private_pool, bool use) override {
+    private_pools_.set_lends(device, private_pool, use);
   }
 
 #if VRAMPOOL_TORCH >= 213
@@ -261,6 +253,7 @@ VRAMPOOL_API const char* vrampool_adapter_install() {
     return "PyTorch's CUDA allocator has been replaced already. Take `backend` out of "
            "PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and install no pluggable allocator.";
   }
+  CacheOnly::install();
   installed = new PoolAllocator{native};
   pthread_atfork(nullptr, nullptr, [] { installed->note_fork(); });
   caching::allocator = installed;

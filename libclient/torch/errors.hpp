@@ -2,10 +2,9 @@
 #pragma once
 
 #include <c10/util/Exception.h>
-#include <c10/util/python_stub.h>
 #include <vrampool/vrampool.h>
 
-#include <string>
+#include "python_error.hpp"
 
 // From Python's stable ABI. The adapter is built where Python's headers may be missing.
 extern "C" {
@@ -14,17 +13,6 @@ int PyErr_CheckSignals();             // NOLINT(readability-identifier-naming)
 PyObject* PyErr_Occurred();           // NOLINT(readability-identifier-naming)
 void PyErr_Clear();                   // NOLINT(readability-identifier-naming)
 }
-
-namespace torch {
-
-// Must match <torch/csrc/Exceptions.h>, which needs those headers too.
-struct PyTorchError : std::exception {
-  virtual PyObject* python_type() = 0;
-  const char* what() const noexcept override { return msg.c_str(); }
-  std::string msg;
-};
-
-}  // namespace torch
 
 namespace vrampool::adapter {
 

@@ -17,7 +17,8 @@ class Forwarder : public caching::CUDAAllocator {
  public:
   explicit Forwarder(CUDAAllocator& native) : native_(native) {}
 
-  std::string name() override { return "vrampool"; }
+  // PyTorch checks its settings against this, and libraries choose their paths by it.
+  std::string name() override { return native_.name(); }
   void init(int device_count) override { native_.init(device_count); }
   bool initialized() override { return native_.initialized(); }
   void enable(bool value) override { native_.enable(value); }

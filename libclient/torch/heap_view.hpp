@@ -1,6 +1,8 @@
 // A heap as PyTorch describes memory: in segments, each a mapped stretch of one stream's blocks.
 #pragma once
 
+#include <vrampool/internal.h>
+
 #include <algorithm>
 #include <vrampool/vrampool.hpp>
 
@@ -14,19 +16,29 @@ inline vrampool_stats stats_of(vrampool_client* client, int device) {
   return stats;
 }
 
+// `visit_all` is vrampool_visit_ranges, or one like it.
+inline std::vector<vrampool_range> ranges_by(decltype(vrampool_visit_ranges) visit_all,
+                                             vrampool_client* client, int device) {
+  std::vector<vrampool_range> ranges;
+  const auto keep = [](const vrampool_range* range, void* list) {
+    static_cast<std::vector<vrampool_range>*>(list)->push_back(*range);
+  };
+  check(visit_all(client, device, keep, &ranges));
+  return ranges;
+}
+
+// A HeapView's segments, with no walk over their blocks.
+inline std::vector<vrampool_range> stretches_of(vrampool_client* client, int device) {
+  std::vector<vrampool_range> stretches =
+      ranges_by(vrampool_internal_visit_stretches, client, device);
+  std::ranges::sort(stretches, {}, &vrampool_range::address);
+  return stretches;
+}
+
 struct HeapView {
   HeapView(vrampool_client* client, DeviceIndex device) {
-    std::vector<vrampool_range> ranges;
-    const auto keep = [](const vrampool_range* range, void* list) {
-      static_cast<std::vector<vrampool_range>*>(list)->push_back(*range);
-    };
-    check(vrampool_visit_ranges(client, device, keep, &ranges));
-    for (const vrampool_range& range : ranges) {
-      if (range.graph_pool == 0) {
-        add(device, range);
-      } else if (range.state == VRAMPOOL_RANGE_LIVE) {
-        backing_bytes += range.bytes;
-      }
+    for (const vrampool_range& range : ranges_by(vrampool_visit_ranges, client, device)) {
+      if (range.graph_pool == 0) add(device, range);
     }
     sort_by_address(segments);
   }
@@ -38,8 +50,6 @@ struct HeapView {
 
   // Without the private pools, which PyTorch's allocator describes itself.
   std::vector<caching::SegmentInfo> segments;
-  // What those pools have from the heap.
-  size_t backing_bytes = 0;
 
  private:
   void add(DeviceIndex device, const vrampool_range& range) {

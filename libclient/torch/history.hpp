@@ -55,7 +55,7 @@ class History {
   void allocated(Block block, cudaStream_t stream, const Context& context) {
     const Lock lock{mutex_};
     contexts_[block.address] = {context, stream};
-    note_mappings(block.device);
+    note_mappings(block.device, {.mapper = context});
     append(Action::ALLOC, block.device, address_of(block), block.bytes, stream, context);
   }
 
@@ -70,10 +70,16 @@ class History {
     }
   }
 
+  void trimmed(DeviceIndex device) {
+    const Context here = gather(When::ALL);
+    const Lock lock{mutex_};
+    note_mappings(device, {.unmapper = here});
+  }
+
   void note(Action action, DeviceIndex device, size_t address, size_t bytes, cudaStream_t stream) {
     const Context here = gather(When::STATE);
     const Lock lock{mutex_};
-    note_mappings(device);
+    note_mappings(device, {});
     append(action, device, address, bytes, stream, here);
   }
 
@@ -87,7 +93,7 @@ class History {
   void merge_into(std::vector<caching::TraceEntry>& trace, DeviceIndex device) {
     const Lock lock{mutex_};
     if (!enabled()) return;
-    note_mappings(device);
+    note_mappings(device, {});
     const auto& own = devices_[device].trace;
     trace.insert(trace.begin(), own.begin(), own.end());
     std::stable_sort(trace.begin(), trace.end(),
@@ -106,6 +112,12 @@ class History {
     size_t begin;
     size_t end;
     void* stream;
+  };
+
+  // The stacks that are to answer for a change of the mappings.
+  struct Causes {
+    Context mapper = nullptr;
+    Context unmapper = nullptr;
   };
 
   struct Device {
@@ -131,33 +143,35 @@ class History {
 
   std::vector<Stretch> mapped_now(DeviceIndex device) const {
     std::vector<Stretch> mapped;
-    for (const caching::SegmentInfo& segment : HeapView{client_, device}.segments) {
-      mapped.push_back({segment.address, segment.address + segment.total_size, segment.stream});
+    for (const vrampool_range& stretch : stretches_of(client_, device)) {
+      const auto begin = reinterpret_cast<size_t>(stretch.address);
+      mapped.push_back({begin, begin + stretch.bytes, stretch.stream});
     }
     return mapped;
   }
 
   // PyTorch's viewer replays the trace backwards, and needs every block to lie in mapped memory.
-  void note_mappings(DeviceIndex device) REQUIRES(mutex_) {
+  void note_mappings(DeviceIndex device, const Causes& causes) REQUIRES(mutex_) {
     if (!enabled()) return;
     Device& state = devices_[device];
     const vrampool_stats stats = stats_of(client_, device);
     const uint64_t chunk_events = stats.chunks_mapped + stats.chunks_unmapped;
     if (std::exchange(state.chunk_events, chunk_events) == chunk_events) return;
     const std::vector<Stretch> before = std::exchange(state.mapped, mapped_now(device));
-    append_difference(Action::SEGMENT_UNMAP, device, before, state.mapped);
-    append_difference(Action::SEGMENT_MAP, device, state.mapped, before);
+    append_difference(Action::SEGMENT_UNMAP, device, before, state.mapped, causes.unmapper);
+    append_difference(Action::SEGMENT_MAP, device, state.mapped, before, causes.mapper);
   }
 
   // An entry for each part of `these` that is not in `those`.
   void append_difference(Action action, DeviceIndex device, const std::vector<Stretch>& these,
-                         const std::vector<Stretch>& those) REQUIRES(mutex_) {
+                         const std::vector<Stretch>& those, const Context& context)
+      REQUIRES(mutex_) {
     auto other = those.begin();
     for (auto [begin, end, stream] : these) {
       while (begin < end) {
         while (other != those.end() && other->end <= begin) ++other;
         const size_t stop = other != those.end() ? std::min(other->begin, end) : end;
-        if (stop > begin) append(action, device, begin, stop - begin, stream, nullptr);
+        if (stop > begin) append(action, device, begin, stop - begin, stream, context);
         begin = stop < end ? other->end : end;
       }
     }

@@ -71,7 +71,10 @@ void* take(size_t bytes) {
   }
   if (status != VRAMPOOL_ERROR_OUT_OF_MEMORY) require(status);
   c10::profiledCPUMemoryReporter().OutOfMemory(bytes);
-  C10_THROW_ERROR(OutOfMemoryError, c10::str("CPU out of memory. ", vrampool_last_error()));
+  // Batch-size finders know the one phrase or the other.
+  C10_THROW_ERROR(OutOfMemoryError,
+                  c10::str("CPU out of memory. DefaultCPUAllocator: can't allocate memory. ",
+                           vrampool_last_error()));
 }
 
 void release(void* block) {

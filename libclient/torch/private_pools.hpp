@@ -7,49 +7,13 @@
 #include <c10/cuda/CUDAFunctions.h>
 
 #include <map>
+#include <span>
 #include <vrampool/vrampool.hpp>
 
-#include "forwarder.hpp"
-#include "locks.hpp"
+#include "backing.hpp"
+#include "cache_only.hpp"
 
 namespace vrampool::adapter {
-
-// Gives one private pool its segments, from a graph pool of the library's. PyTorch calls it under
-// its lock for that device.
-class Backing final : public Forwarder {
- public:
-  Backing(CUDAAllocator& native, vrampool_client* client, DeviceIndex device)
-      : Forwarder(native), client_(client), device_(device) {}
-  ~Backing() override { release(); }
-
-  void* raw_alloc(size_t bytes) override {
-    if (graph_pool_ == 0) check(vrampool_graph_pool_create(client_, &graph_pool_));
-    void* segment = nullptr;
-    check(vrampool_graph_pool_malloc(client_, graph_pool_, device_, bytes, nullptr, &segment));
-    return segment;
-  }
-
-  // Newer releases ask this way. PyTorch itself keeps a segment's blocks to their stream.
-  void* raw_alloc_with_stream(size_t bytes, cudaStream_t /*stream*/) override {
-    return raw_alloc(bytes);
-  }
-
-  // No graph replays into a segment that PyTorch frees. Releasing the graph pool lets its chunks go
-  // back, and leaves the other segments as they are.
-  void raw_delete(void* segment) override {
-    check(vrampool_free(client_, segment));
-    release();
-  }
-
- private:
-  void release() {
-    if (graph_pool_ != 0) vrampool_graph_pool_release(client_, std::exchange(graph_pool_, 0));
-  }
-
-  vrampool_client* const client_;
-  const DeviceIndex device_;
-  vrampool_graph_pool graph_pool_ = 0;
-};
 
 // Thread-safe.
 class PrivatePools {
@@ -57,7 +21,10 @@ class PrivatePools {
   using Filter = std::function<bool(cudaStream_t)>;
 
   explicit PrivatePools(caching::CUDAAllocator& native) : native_(native) {}
-  void connect(vrampool_client* client) { client_ = client; }
+  void connect(vrampool_client* client, std::span<Device> devices) {
+    client_ = client;
+    devices_ = devices;
+  }
 
   bool any_open() const { return open_count_.load(std::memory_order_relaxed) != 0; }
   bool capturing() const { return captures_ != 0; }
@@ -67,13 +34,40 @@ class PrivatePools {
     return is_routed(device, stream) ? native_.raw_alloc_with_stream(bytes, stream) : nullptr;
   }
 
+  // MemPool(use_on_oom=True): its free blocks serve the rest of the program when memory is short.
+  void set_lends(DeviceIndex device, MempoolId_t id, bool lends) {
+    const Lock lock{mutex_};
+    known_[{device, id}].lends = lends;
+  }
+
+  // Whether any lends, or has segments and no user.
+  bool could_make_room(DeviceIndex device) {
+    const Lock lock{mutex_};
+    return std::ranges::any_of(known_, [&](const auto& entry) {
+      const PrivatePool& each = entry.second;
+      return entry.first.first == device && each.exists() && (each.lends || each.uses == 0);
+    });
+  }
+
+  // A free block of one that lends, or null.
+  void* borrow(DeviceIndex device, size_t bytes, cudaStream_t stream) {
+    collect_recorded_blocks(device);
+    const auto reset = c10::make_scope_exit([] { borrowing_from = {}; });
+    while (begin_borrowing(device)) {
+      const auto end = c10::make_scope_exit([&] { end_borrowing(device); });
+      if (void* block = CacheOnly::allocate(native_, bytes, stream)) return block;
+    }
+    return nullptr;
+  }
+
   // `source` is the program's own allocator for the private pool, or null.
   void acquire(DeviceIndex device, MempoolId_t id, std::shared_ptr<caching::CUDAAllocator> source) {
     const Lock lock{mutex_};
     std::erase_if(known_, [](const auto& entry) { return !entry.second.exists(); });
     PrivatePool& private_pool = known_[{device, id}];
-    if (!private_pool.exists() && source == nullptr) {
-      private_pool.backing = source = std::make_shared<Backing>(native_, client_, device);
+    if (!private_pool.exists()) {
+      private_pool.backing = source =
+          std::make_shared<Backing>(native_, source, client_, devices_[device], device);
     }
     native_.createOrIncrefPool(device, id, std::move(source));
     ++private_pool.uses;
@@ -91,28 +85,19 @@ class PrivatePools {
     const bool for_capture =
         !filter(c10::cuda::getCurrentCUDAStream(device)) ||
         c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
-    // PyTorch would make the private pool with no backing. Opening it counts as the use.
-    acquire(device, id, nullptr);
+    collect_recorded_blocks(device);
     const Lock lock{mutex_};
-    try {
-      native_.beginAllocateToPool(device, id, filter);
-    } catch (...) {
-      native_.releasePool(device, id);
-      --known_[{device, id}].uses;
-      throw;
+    // A borrower that is under way then finds nothing.
+    if (const auto route = find(device, id); route != open_.end() && route->borrowers != 0) {
+      close(device, id);
     }
-    native_.releasePool(device, id);
-    open_.push_back({device, id, std::move(filter), for_capture});
-    open_count_ = open_.size();
-    if (for_capture) begin_capture();
+    add({device, id, std::move(filter), for_capture});
   }
 
   void close(DeviceIndex device, MempoolId_t id) {
     const Lock lock{mutex_};
     native_.endAllocateToPool(device, id);
-    const auto route = std::find_if(open_.begin(), open_.end(), [&](const Route& candidate) {
-      return candidate.device == device && candidate.id == id;
-    });
+    const auto route = find(device, id);
     if (route == open_.end()) return;
     if (route->for_capture) end_capture();
     open_.erase(route);
@@ -139,6 +124,7 @@ class PrivatePools {
     bool exists() const { return uses != 0 || !backing.expired(); }
 
     int uses = 0;
+    bool lends = false;
     std::weak_ptr<caching::CUDAAllocator> backing;
   };
 
@@ -147,13 +133,73 @@ class PrivatePools {
     MempoolId_t id;
     Filter filter;
     bool for_capture;
+    // The threads that share it, if it is not the program's.
+    int borrowers = 0;
   };
+
+  std::vector<Route>::iterator find(DeviceIndex device, MempoolId_t id) REQUIRES(mutex_) {
+    return std::ranges::find_if(
+        open_, [&](const Route& each) { return each.device == device && each.id == id; });
+  }
+
+  // This counts as a use. PyTorch would make the private pool with no backing.
+  void add(Route route) REQUIRES(mutex_) {
+    acquire(route.device, route.id, nullptr);
+    try {
+      native_.beginAllocateToPool(route.device, route.id, route.filter);
+    } catch (...) {
+      drop_use(route.device, route.id);
+      throw;
+    }
+    native_.releasePool(route.device, route.id);
+    const bool for_capture = open_.emplace_back(std::move(route)).for_capture;
+    open_count_ = open_.size();
+    if (for_capture) begin_capture();
+  }
+
+  // With history on it takes the GIL, so it holds no lock.
+  void collect_recorded_blocks(DeviceIndex device) {
+    if (devices_[device].has_recorded_private_blocks && !any_open() && !capturing()) {
+      CacheOnly::collect_recorded_blocks(native_, device);
+    }
+  }
 
   bool is_routed(DeviceIndex device, cudaStream_t stream) {
     const Lock lock{mutex_};
     return std::any_of(open_.begin(), open_.end(), [&](const Route& route) {
       return route.device == device && route.filter(stream);
     });
+  }
+
+  // From the lender after `borrowing_from`. One that the program has open is passed over.
+  bool begin_borrowing(DeviceIndex device) {
+    const Lock lock{mutex_};
+    for (auto each = known_.upper_bound({device, borrowing_from});
+         each != known_.end() && each->first.first == device; ++each) {
+      const MempoolId_t id = borrowing_from = each->first.second;
+      if (!each->second.lends || each->second.uses == 0) continue;
+      if (const auto route = find(device, id); route == open_.end()) {
+        add({device, id, [id](cudaStream_t) { return borrowing_from == id; }, false, 1});
+      } else if (route->borrowers != 0) {
+        acquire(device, id, nullptr);
+        ++route->borrowers;
+      } else {
+        continue;
+      }
+      return true;
+    }
+    return false;
+  }
+
+  void end_borrowing(DeviceIndex device) {
+    {
+      const Lock lock{mutex_};
+      const auto route = find(device, borrowing_from);
+      if (route != open_.end() && route->borrowers != 0 && --route->borrowers == 0) {
+        close(device, borrowing_from);
+      }
+    }
+    release(device, borrowing_from);
   }
 
   // True if its segments can go now.
@@ -163,8 +209,11 @@ class PrivatePools {
     return --known_[{device, id}].uses == 0 && open_.empty() && !capturing();
   }
 
+  static inline thread_local MempoolId_t borrowing_from;
+
   caching::CUDAAllocator& native_;
   vrampool_client* client_ = nullptr;
+  std::span<Device> devices_;
   std::atomic<size_t> open_count_ = 0;
   std::atomic<int> captures_ = 0;
   // Held over the library's calls that begin and end a capture, which can wait for the GPU.

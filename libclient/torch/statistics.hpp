@@ -20,47 +20,51 @@ class alignas(64) Statistics {
   // Only for a vrampool_internal_note, which has the heap's lock.
   Tally& tally_under_lock() { return tally_; }
 
+  // `body` also gets the heap's live bytes of that moment.
   template <class Body>
   void with_tally(vrampool_client* client, DeviceIndex device, Body body) {
-    auto bound = [&] { body(tally_); };
-    const auto call = [](void* context, int, size_t) {
-      (*static_cast<decltype(bound)*>(context))();
+    auto bound = [&](size_t live) { body(tally_, live); };
+    const auto call = [](void* context, int, size_t live) {
+      (*static_cast<decltype(bound)*>(context))(live);
     };
     require(vrampool_internal_locked(client, device, call, &bound));
   }
 
   Tally tally(vrampool_client* client, DeviceIndex device) {
     Tally copy;
-    with_tally(client, device, [&](const Tally& tally) { copy = tally; });
+    with_tally(client, device, [&](const Tally& tally, size_t /*live*/) { copy = tally; });
     return copy;
   }
 
-  // `native` are the figures of PyTorch's allocator, which has only the private pools.
+  // `native` are the figures of PyTorch's allocator, which has only the private pools. Of their
+  // segments, `outside` bytes are not in the heap.
   caching::DeviceStats read(vrampool_client* client, DeviceIndex device,
-                            const caching::DeviceStats& native) {
+                            const caching::DeviceStats& native, size_t outside) {
     const Lock lock{mutex_};
-    const HeapView view{client, device};
+    std::array<vrampool_internal_layout, 3> layouts{};
+    require(
+        vrampool_internal_get_layout(client, device, &layouts[small_sizes], &layouts[large_sizes]));
     const vrampool_stats heap = stats_of(client, device);
     const Tally tally = this->tally(client, device);
 
     Levels segments, reserved, pending, pending_bytes, gaps, gap_bytes;
-    for (const caching::SegmentInfo& segment : view.segments) {
-      const SizeClass size_class = segment.is_large ? large_sizes : small_sizes;
-      segments.add(size_class, 1);
-      reserved.add(size_class, segment.total_size);
-      for (const caching::BlockInfo& block : segment.blocks) {
-        if (block.allocated || segment.active_size == 0) continue;
-        (block.active ? pending : gaps).add(size_class, 1);
-        (block.active ? pending_bytes : gap_bytes).add(size_class, block.size);
-      }
+    for (const SizeClass size_class : {small_sizes, large_sizes}) {
+      const vrampool_internal_layout& layout = layouts[size_class];
+      segments.add(size_class, layout.stretches.count);
+      reserved.add(size_class, layout.stretches.bytes);
+      gaps.add(size_class, layout.gaps.count);
+      gap_bytes.add(size_class, layout.gaps.bytes);
+      pending.add(size_class, layout.pending.count + native.active[size_class].current -
+                                  native.allocation[size_class].current);
+      pending_bytes.add(size_class, layout.pending.bytes + native.active_bytes[size_class].current -
+                                        native.allocated_bytes[size_class].current);
     }
     segments.add(native.segment);
     gaps.add(native.inactive_split);
     gap_bytes.add(native.inactive_split_bytes);
     reserved.add(native.reserved_bytes);
     // The chunks behind private pools, beyond their segments.
-    const auto spare = static_cast<int64_t>(heap.held_bytes - view.backing_bytes) +
-                       native.reserved_bytes[all_sizes].current - reserved.now[all_sizes];
+    const auto spare = static_cast<int64_t>(heap.held_bytes + outside) - reserved.now[all_sizes];
     reserved.add(large_sizes, std::max<int64_t>(spare, 0));
 
     // The heap knows its true peak, which a sample can miss.
@@ -79,8 +83,8 @@ class alignas(64) Statistics {
     stats.reserved_bytes = reserved.move(reserved_);
     stats.inactive_split = gaps.move(gaps_);
     stats.inactive_split_bytes = gap_bytes.move(gap_bytes_);
-    stats.num_alloc_retries = retries;
-    stats.num_ooms = failures;
+    stats.num_alloc_retries = retries + native.num_alloc_retries;
+    stats.num_ooms = failures + native.num_ooms;
     stats.num_device_alloc = static_cast<int64_t>(heap.chunks_mapped - at_reset_.chunks_mapped);
     stats.num_device_free = static_cast<int64_t>(heap.chunks_unmapped - at_reset_.chunks_unmapped);
     return stats;
@@ -136,7 +140,7 @@ class alignas(64) Statistics {
 
   template <class Change>
   void for_each_stat(vrampool_client* client, DeviceIndex device, Change change) REQUIRES(mutex_) {
-    with_tally(client, device, [&](Tally& tally) { tally.for_each_stat(change); });
+    with_tally(client, device, [&](Tally& tally, size_t /*live*/) { tally.for_each_stat(change); });
     for (StatArray* stats : {&segments_, &reserved_, &gaps_, &gap_bytes_}) {
       for (auto& stat : *stats) change(stat);
     }

@@ -17,6 +17,10 @@ struct Tally {
   void add(size_t bytes) { count<&Stat::increase>(bytes); }
   void remove(size_t bytes) { count<&Stat::decrease>(bytes); }
 
+  size_t requested_in_heap() const {
+    return static_cast<size_t>(requested[all_sizes].current - requested_in_private_pools);
+  }
+
   template <class Change>
   void for_each_stat(Change change) {
     for (StatArray* stats : {&blocks, &rounded, &requested}) {
@@ -27,6 +31,7 @@ struct Tally {
   StatArray blocks;
   StatArray rounded;
   StatArray requested;
+  int64_t requested_in_private_pools = 0;
 
  private:
   using Stat = StatArray::value_type;

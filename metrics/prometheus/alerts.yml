@@ -67,7 +67,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Requests for {{ $labels.UUID }} on {{ $labels.instance }} were refused: {{ $labels.cause }}."
+          summary: "Requests for {{ $labels.UUID }} on {{ $labels.instance }} were refused, and their program did not recover: {{ $labels.cause }}."
           description: "`vrampool why` shows who asked, and who held the memory."
 
       - alert: VrampoolReclaimIgnored

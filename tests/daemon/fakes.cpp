@@ -92,8 +92,8 @@ Error FakeExplainer::refuse(const Refusal& refusal) {
   return {Status::out_of_memory, "Refused."};
 }
 
-Error FakeExplainer::refuse_until_verdict(const Refusal& refusal, RequestId request) {
-  awaiting_verdict.push_back(request);
+Error FakeExplainer::refuse_block(const Refusal& refusal, std::optional<RequestId> request) {
+  if (request) awaiting_verdict.push_back(*request);
   return refuse(refusal);
 }
 

@@ -117,7 +117,7 @@ class FakeBackend final : public Backend {
 class FakeExplainer final : public Explainer {
  public:
   Error refuse(const Refusal& refusal) override;
-  Error refuse_until_verdict(const Refusal& refusal, RequestId request) override;
+  Error refuse_block(const Refusal& refusal, std::optional<RequestId> request) override;
   Error refuse_guarantee(ClientId client, const Admission& admission) override;
 
   std::vector<Refusal> refusals;

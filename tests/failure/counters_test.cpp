@@ -137,23 +137,39 @@ TEST_F(Failures, ARefusalCountsOnlyIfTheProgramHasNothingLeftToFree) {
   // Refused twice, since the first block that it frees is too small.
   client.must(text("spare {}", client.malloc(2_MiB)));
   EXPECT_TRUE(answers(client.try_malloc(40_MiB), Status::out_of_memory, {"limit"}));
-  client.must("room 0");
+  client.quit();
+  ASSERT_EVENTUALLY(daemon.status().jobs.empty());
   EXPECT_EQ(count(daemon), 1);
+  EXPECT_EQ(daemon.failures().at(0).refusals, 1);
 }
 
 TEST_F(Failures, AClientThatEndsWithNoVerdictHasNotRecovered) {
   Daemon& daemon = start({.backend = BackendKind::host, .capacity = "4m"});
   std::optional<RawClient> client = RawClient::member(daemon, "a");
   wire::GrowT grow = client->growing(3);
-  EXPECT_TRUE(answers(client->ask(wire::GrowT{grow}), Status::out_of_memory));
-  EXPECT_EQ(count(daemon), 1);
-
   grow.may_recover = true;
   EXPECT_TRUE(answers(client->ask(std::move(grow)), Status::out_of_memory));
-  EXPECT_EQ(count(daemon), 1);
+  EXPECT_EQ(count(daemon), 0);
   client.reset();
   ASSERT_EVENTUALLY(daemon.status().jobs.empty());
-  EXPECT_EQ(count(daemon), 2);
+  EXPECT_EQ(count(daemon), 1);
+}
+
+TEST_F(Failures, AProgramThatProbesAndGoesOnIsShownAndNeitherCountedNorLogged) {
+  Daemon& daemon = start({.backend = BackendKind::host});
+  TestClient{daemon, {{"job", "failed"}, {"limit", "8m"}}}.try_malloc(9_MiB);
+  for (int job = 0; job < 12; ++job) {
+    TestClient client{daemon, {{"job", "finder"}, {"limit", "8m"}}};
+    for (Bytes size = 64_MiB; client.try_malloc(size).status != Status::ok;) size = size / 2;
+    client.quit();
+  }
+  ASSERT_EVENTUALLY(daemon.status().jobs.empty());
+  EXPECT_EQ(metric(daemon.metrics(), "vrampool_device_failures_total"), 1);
+  EXPECT_FALSE(mentions(daemon.process().err(), {"'finder' cannot get"}));
+  daemon.restart();
+  EXPECT_EQ(daemon.failures().size(), 13);
+  EXPECT_TRUE(mentions(daemon.cli({"why"}).out,
+                       {"job 'failed'", "(limit, the last of 3 refusals; it went on)"}));
 }
 
 TEST_F(Failures, AGuaranteeThatSeveralGpusLackIsOne) {

@@ -403,9 +403,9 @@ TEST_F(BadClient, AsksTooOftenAndIsRefusedWhileMemoryIsStillGranted) {
 }
 
 TEST_F(BadClient, FailsWithoutEndAndCannotFillTheLog) {
-  const RawClient client = RawClient::member(daemon(), "bad");
   ASSERT_TRUE(wait_until([&] {
-    for (size_t line = 0; line < 2 * max_log_lines_per_second; ++line) {
+    for (size_t line = 0; line < max_log_lines_per_second; ++line) {
+      const RawClient client = RawClient::member(daemon(), "bad");
       client.call(wire::OversizeT{.device = client.device, .block_bytes = UINT64_MAX});
     }
     return daemon().process().err().find("lines were left out") != std::string::npos;

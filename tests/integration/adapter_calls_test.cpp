@@ -15,8 +15,10 @@ class AdapterCalls : public InProcessTest {
   }
 
   void* allocate_marked(size_t bytes, int device = 0) {
-    void* block = nullptr;
-    check(vrampool_internal_malloc(raw(), device, bytes, nullptr, &block, note, &notes_));
+    void* block = vrampool_internal_try_malloc(raw(), device, bytes, nullptr, note, &notes_);
+    if (block != nullptr) return block;
+    check(vrampool_internal_malloc(raw(), 0, device, bytes, nullptr, most_held_, &block, note,
+                                   &notes_));
     return block;
   }
 
@@ -31,6 +33,7 @@ class AdapterCalls : public InProcessTest {
   }
 
   Notes notes_;
+  size_t most_held_ = SIZE_MAX;
 };
 
 TEST_F(AdapterCalls, MarkAndNoteEachBlockOnceWhetherTheHeapGrowsOrNot) {
@@ -54,6 +57,17 @@ TEST_F(AdapterCalls, FindTheBlockOfOtherCodeAndDoNotFreeIt) {
   EXPECT_EQ(find(stale).bytes, 900);
   EXPECT_EQ(find(stale).marked, 0);
   EXPECT_EQ(notes_.size(), 2);
+}
+
+TEST_F(AdapterCalls, GrowTheHeapNoFurtherThanTheCallerSaysAndAskNobodyPastThat) {
+  const Daemon& daemon = join();
+  most_held_ = (100_MiB).count();
+  EXPECT_NE(allocate_marked((60_MiB).count()), nullptr);
+  EXPECT_EQ(allocate_marked((42_MiB).count()), nullptr);
+  EXPECT_EQ(allocate_marked(SIZE_MAX), nullptr);
+  EXPECT_NE(allocate_marked((40_MiB).count()), nullptr);
+  EXPECT_EQ(notes_.size(), 2);
+  EXPECT_TRUE(daemon.failures().empty());
 }
 
 TEST_F(AdapterCalls, ServeOneDeviceWhileAnotherIsLocked) {

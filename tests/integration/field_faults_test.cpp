@@ -77,6 +77,22 @@ TEST_F(FieldFault, AJobGetsBackToItsGuaranteeHoweverItEmptiedItsCache) {
   }
 }
 
+TEST_F(FieldFault, TheDriverHasTheMemoryWhenATrimReturnsAndNoTrimWaitsForAMissingDaemon) {
+  NEEDS_SIMULATION("slow a release");
+  Daemon& daemon = join({.config = "wait = '1h'"});
+  sim::Machine& machine = daemon.machine();
+  machine.delay(sim::Call::release, 20ms);
+  release(allocate(32_MiB));
+  check(vrampool_trim(raw(), 0));
+  EXPECT_EQ(machine.bytes_in_use(0), 0);
+
+  release(allocate(32_MiB));
+  daemon.kill();
+  check(vrampool_trim(raw(), 0));
+  EXPECT_EQ(machine.bytes_in_use(0), 0);
+  daemon.start();
+}
+
 TEST_F(FieldFault, OfTwoRacingRequestsExactlyOneWinsUnderEachKindOfBound) {
   Daemon& daemon = start({.capacity = "1g", .config = "wait = 0"});
   const auto race = [&](const TestClient::Options& options, Bytes size) {

@@ -207,9 +207,11 @@ TEST_P(TheReclaimer, IsNotNeededWhenAnAdaptersMallocOnAnExternalStreamHandsOnATu
   allocate(1_B, stream_);
   // A step begins with a block that needs no growth, and so never queues.
   const auto step_unless_handed_on = [&] {
-    void* first = nullptr;
-    check(vrampool_internal_malloc(
-        raw(), 0, 1, stream_, &first, [](void*, int, size_t) {}, nullptr));
+    const auto note = [](void*, int, size_t) {};
+    void* first = vrampool_internal_try_malloc(raw(), 0, 1, stream_, note, nullptr);
+    if (first == nullptr) {
+      check(vrampool_internal_malloc(raw(), 0, 0, 1, stream_, SIZE_MAX, &first, note, nullptr));
+    }
     if (held() < 600_MiB) return true;
     release(allocate(600_MiB, stream_));
     release(first);

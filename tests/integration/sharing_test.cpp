@@ -291,7 +291,9 @@ TEST_F(OutOfMemory, SaysWhatWasAskedWhichRuleRefusedWhoHoldsWhatAndWhatWouldHelp
   EXPECT_TRUE(answers(answer, Status::out_of_memory, {"asker", "77.0 MiB", "50 ms"}));
   EXPECT_TRUE(mentions(answer.text, {"hog", "149.0 MiB", "live", "trapped", "idle"}));
   EXPECT_TRUE(mentions(answer.text, {"outside", "56.0 MiB", "--wait"}));
-  EXPECT_EQ(metric(daemon.metrics(), "vrampool_device_failures_total", "timeout"), 1);
+  EXPECT_TRUE(answers(asker.try_malloc(77_MiB), Status::out_of_memory, {"an earlier request"}));
+  asker.quit();
+  ASSERT_EVENTUALLY(metric(daemon.metrics(), "vrampool_device_failures_total", "timeout") == 1);
 }
 
 TEST_F(OutOfMemory, IsExplainedAfterwardsByWhyEvenAfterACrash) {

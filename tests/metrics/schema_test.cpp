@@ -69,8 +69,8 @@ TEST(Schema, AValueOfTheWrongTypeIsRefused) {
 TEST(Schema, AFailureReachesTheCommandAsItWasLogged) {
   const std::string line =
       R"({"cause":"limit","command":"python a.py","job":"a","message":"No room.",)"
-      R"("origin":"Slurm job 7","pid":41,"time":1700000000,"uid":1000,"user":"alice",)"
-      R"("uuid":"GPU-1","version":1})"
+      R"("origin":"Slurm job 7","pid":41,"recovered":true,"refusals":3,"time":1700000000,)"
+      R"("uid":1000,"user":"alice","uuid":"GPU-1","version":1})"
       "\n";
   const auto failures = cli::parse_failures(failures_json({parse_failure_line(line).value()}, ""));
   ASSERT_TRUE(failures) << failures.error().message;

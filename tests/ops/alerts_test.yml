@@ -167,7 +167,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: box, UUID: A, cause: timeout }
             exp_annotations:
-              summary: "Requests for A on box were refused: timeout."
+              summary: "Requests for A on box were refused, and their program did not recover: timeout."
               description: "`vrampool why` shows who asked, and who held the memory."
 
   - name: A client that keeps ignoring reclaim alerts, and a late one does not

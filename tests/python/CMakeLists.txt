@@ -4,7 +4,7 @@ if(VRAMPOOL_SANITIZE)
 endif()
 
 # One CTest test a file, so that they run side by side.
-file(GLOB files CONFIGURE_DEPENDS test_*.py)
+file(GLOB files CONFIGURE_DEPENDS test_*.py beside_stock/test_*.py)
 foreach(file ${files})
   cmake_path(GET file STEM name)
   add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -24,6 +24,10 @@ C10_EXPORT void own_free(void* block, size_t /*bytes*/, int /*device*/, cudaStre
   C10_CUDA_CHECK(cudaFree(block));
 }
 
+C10_EXPORT size_t count_expandable_segments() {
+  return caching::getExpandableSegmentSizes(0).size();
+}
+
 C10_EXPORT size_t largest_workspace() {
   size_t largest = 0;
   caching::cacheInfo(0, &largest);

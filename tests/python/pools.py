@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,7 @@ def plain_environment(folder):
     """With no daemon and no GPU, whatever the machine has."""
     ours = ("VRAMPOOL_", "NCCL_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    kept |= {name: value for name, value in os.environ.items() if name == "VRAMPOOL_TEST_SEEDS"}
     # Compiling PyTorch's modules afresh would take most of each process's time.
     kept.pop("PYTHONDONTWRITEBYTECODE", None)
     return kept | {
@@ -53,6 +55,12 @@ def plain_environment(folder):
         "VRAMPOOL_CACHE_DIR": f"{ROOT}/build/adapters",
         "VRAMPOOL_SOCKET": f"{folder}/pool.sock",
     }
+
+
+def listed_differences():
+    """The names in the first column of the table under "What differs"."""
+    section = (ROOT / "docs/pytorch.md").read_text().split("\n## What differs\n")[1]
+    return set(re.findall(r"^\| \*\*(\w+)\*\* \|", section.split("\n#")[0], re.MULTILINE))
 
 
 class Pool:
@@ -94,16 +102,36 @@ class Pool:
 
 
 @contextlib.contextmanager
-def started_pool(backend, capacity="1GiB", gpus=2, machine_options=("--memory", "8GiB")):
+def machine_with_no_gpu():
     # Not pytest's folder, whose paths can be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="vrampool-", dir="/tmp") as folder:
-        environment = plain_environment(folder)
-        machine = Path(folder, "machine")
-        if backend == "cuda":
-            del environment["CUDA_VISIBLE_DEVICES"]
-            create = ["create", machine, "--gpus", gpus, "--runtime", *machine_options]
-            lines = execute([BIN / "vrampool-sim", *create], environment).stdout.splitlines()
-            environment.update(line.split("=", 1) for line in lines)
+        yield plain_environment(folder)
+
+
+def _machine_of(environment):
+    return Path(environment["VRAMPOOL_SOCKET"]).with_name("machine")
+
+
+def violations(environment):
+    state = execute([BIN / "vrampool-sim", "show", _machine_of(environment)], environment).stdout
+    return json.loads(state)["violations"]
+
+
+@contextlib.contextmanager
+def simulated_machine(gpus, options, strict=True):
+    """Its environment. With `strict`, it must record no violation."""
+    with machine_with_no_gpu() as environment:
+        del environment["CUDA_VISIBLE_DEVICES"]
+        create = ["create", _machine_of(environment), "--gpus", gpus, "--runtime", *options]
+        lines = execute([BIN / "vrampool-sim", *create], environment).stdout.splitlines()
+        yield environment | dict(line.split("=", 1) for line in lines)
+        assert not strict or not (found := violations(environment)), found
+
+
+@contextlib.contextmanager
+def started_pool(backend, capacity="1GiB", gpus=2, options=("--memory", "8GiB"), strict=True):
+    cuda = backend == "cuda"
+    with simulated_machine(gpus, options, strict) if cuda else machine_with_no_gpu() as environment:
         pool = Pool(environment)
         flags = ["--socket", environment["VRAMPOOL_SOCKET"], "--metrics-listen", "off"]
         flags += ["--backend", backend, "--capacity", capacity]
@@ -113,6 +141,3 @@ def started_pool(backend, capacity="1GiB", gpus=2, machine_options=("--memory", 
         finally:
             pool.daemon.terminate()
             pool.daemon.wait()
-        if backend == "cuda":
-            state = execute([BIN / "vrampool-sim", "show", machine], environment).stdout
-            assert json.loads(state)["violations"] == [], state

@@ -1,22 +1,19 @@
 """PyTorch's CUDA build on the simulation, through the real daemon."""
 
 import json
+import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from pools import MIB, ROOT, reports
+from pools import MIB, ROOT, listed_differences, reports
 
 TRANSFORMER = [ROOT / "examples/transformer.py", "--steps", "4", "--batch", "4"]
 
 
-def test_pytorchs_memory_features_work_as_they_do_natively(cuda_pool):
-    checks = sorted((ROOT / "tests/python/in_pool").glob("check_*.py"))
-    # Many trainers are started with this setting, so it must do no harm.
-    cuda_pool.run(
-        *("-m", "pytest", *checks),
-        options=["--wait", "1s"],
-        PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True",
-    )
+def test_each_listed_difference_has_a_scenario_that_shows_it():
+    scenarios = "".join(map(Path.read_text, ROOT.glob("tests/python/beside_stock/test_*.py")))
+    assert set(re.findall(r'differ\(\s*"(\w+)"', scenarios)) == listed_differences()
 
 
 def test_two_ranks_train_on_two_gpus_as_one_job(cuda_pool, tmp_path):
@@ -89,10 +86,10 @@ vrampool.torch.enable()
 import torch
 import raw_driver
 assert raw_driver.as_nccl_reads("NCCL_GRAPH_REGISTER") == "0"
-print(torch.cuda.mem_get_info()[1] >> 20, vrampool.client().job_name)
+print(torch.cuda.mem_get_info()[0] >> 20, vrampool.client().job_name)
 torch.empty(40 << 20, dtype=torch.uint8, device=0)
 """
-    setting = f"per_process_memory_fraction:{1 / 256}"
+    setting = f"per_process_memory_fraction:{1 / 64}"
     done = cuda_pool.python("-c", script, check=False, PYTORCH_ALLOC_CONF=setting)
     assert done.stdout == "64 from code\n"
     assert "32.00 MiB allowed" in done.stderr
@@ -117,7 +114,7 @@ def test_enable_after_cuda_has_started_is_an_error(cuda_pool):
 
 
 def test_the_pluggable_allocator_needs_no_compiler_and_is_never_unsafe_in_silence(cuda_pool):
-    checks = ROOT / "tests/python/in_pool/pluggable.py"
+    checks = ROOT / "tests/python/beside_stock/pluggable.py"
     cuda_pool.python(checks, CXX="false", VRAMPOOL_WAIT="0s")
 
 
@@ -125,7 +122,7 @@ def test_the_pluggable_allocator_needs_no_compiler_and_is_never_unsafe_in_silenc
 def test_other_libraries_need_no_setting_to_cross_gpus(cuda_pool, library):
     if find_spec(library) is None:
         pytest.skip(f"{library} is missing; `make venv` installs it")
-    cuda_pool.python(ROOT / "tests/python/in_pool/without_torch.py", library)
+    cuda_pool.python(ROOT / "tests/python/beside_stock/without_torch.py", library)
 
 
 def test_settings_that_would_take_tensors_out_of_the_pool_are_errors(cuda_pool):

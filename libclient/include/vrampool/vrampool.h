@@ -133,7 +133,8 @@ VRAMPOOL_API vrampool_status vrampool_end_borrow(vrampool_client* client, int de
 
 /* ---- Giving memory back */
 
-/* Gives back the device's idle chunks, once the work that used them is done. */
+/* Gives back the device's idle chunks, once the work that used them is done. The driver has the
+ * memory when this returns. */
 VRAMPOOL_API vrampool_status vrampool_trim(vrampool_client* client, int device);
 /* For a program that keeps blocks which it could do without. When the pool refuses an allocation,
  * `handler` is called on that thread, and may free blocks. If it returns nonzero, the allocation is
@@ -215,7 +216,8 @@ VRAMPOOL_API vrampool_status vrampool_visit_ranges(vrampool_client* client, int 
                                                    void* context);
 
 /* The pool's answer to cudaMemGetInfo. It asks the daemon. `total_bytes` is the most that the job
- * can hold on the device, and `free_bytes` how much more it could get now. */
+ * can hold on the device, and `free_bytes` how much more it can have now. That leaves out what a
+ * running neighbour will need again, and so does not jump with that neighbour's steps. */
 VRAMPOOL_API vrampool_status vrampool_get_room(vrampool_client* client, int device,
                                                size_t* free_bytes, size_t* total_bytes);
 

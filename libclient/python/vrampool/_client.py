@@ -92,7 +92,7 @@ class Client:
         return Stats(*words[1:])
 
     def room(self, device: int = 0) -> tuple[int, int]:
-        """How many more bytes the job could get now, and the most that it can hold."""
+        """How many more bytes the job can have now, and the most that it can hold."""
         free, total = c_size_t(), c_size_t()
         _get_room(self.handle, device, byref(free), byref(total))
         return free.value, total.value

@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 
 from vrampool._client import Client, cuda_client, open_to_peers
-from vrampool._library import Error, Status
+from vrampool._library import Error, OutOfMemoryError, Status
 
 __all__ = ["enable"]
 
@@ -26,6 +26,18 @@ def enable() -> None:
     pool = cuda_client("CuPy's arrays")
     open_to_peers(pool, range(pool.device_count))
     cupy.cuda.set_allocator(_allocate)
+
+
+class _OutOfMemoryError(cupy.cuda.memory.OutOfMemoryError, OutOfMemoryError):  # type: ignore[misc]
+    """CuPy's error and ours, with the words of both."""
+
+    def __init__(self, size: int, held: int, reason: str) -> None:
+        words = cupy.cuda.memory.OutOfMemoryError(size, held)
+        OutOfMemoryError.__init__(self, f"{words} {reason}", Status.OUT_OF_MEMORY)
+        self._size, self._total, self._limit, self._reason = size, held, 0, reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._size, self._total, self._reason)
 
 
 class _Owner:
@@ -46,8 +58,10 @@ def _allocate(size: int) -> Any:
     _count(pool, device, stream, +1)
     try:
         block = pool.malloc(size, device, stream.ptr)
-    except BaseException:
+    except BaseException as failure:
         _count(pool, device, stream, -1)
+        if isinstance(failure, OutOfMemoryError):
+            raise _OutOfMemoryError(size, pool.stats(device).held_bytes, str(failure)) from None
         raise
     owner = _Owner()
     weakref.finalize(owner, _free, pool, block, device, stream).atexit = False

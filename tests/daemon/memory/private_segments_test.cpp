@@ -1,6 +1,5 @@
 #include "daemon/memory/private_segments.hpp"
 
-#include "daemon/memory/reclaims.hpp"
 #include "tests/daemon/rig.hpp"
 
 namespace vrampool::test {
@@ -80,20 +79,6 @@ TEST_F(Growing, InheritedBytesGoBackBySizeAndNoMoreThanThereAre) {
   ask(session_, grow(2, 4_MiB));
   ask(session_, wire::ReturnT{.device = "a", .chunks = {{1, (64_MiB).count()}}});
   EXPECT_EQ(held(), 4_MiB);
-}
-
-using Reclaiming = Rig;
-
-TEST_F(Reclaiming, AnothersIdleChunksCountAsRoom) {
-  Hints hints{scheduler_, arbiter_, roster_};
-  const Reclaims reclaims{scheduler_, dispatcher_, arbiter_, roster_, hints};
-  Client& other = client(add_client("other"));
-  arbiter_.restore_held(other.id, device_a, 64_MiB);
-  other.stats = *StatsPage::map(*StatsPage::create());
-  other.stats->slot(0).publish({.held = 64_MiB, .live = 48_MiB, .idle = 16_MiB}, 48_MiB, 1);
-  FakeSession& session = add_client("train");
-  ask(session, wire::GetRoomT{.device = "a"});
-  EXPECT_EQ(Bytes{session.all<wire::RoomT>().at(0)->available_bytes}, 16_MiB);
 }
 
 }  // namespace

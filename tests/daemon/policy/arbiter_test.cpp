@@ -38,7 +38,7 @@ TEST_F(Arbitration, ARequestThatDoesNotWaitIsToldWhatThereIsAndTakesNothing) {
   hold(1, 30, 20);
   ask(2, 5, gpu0, /*wait=*/false);
   EXPECT_THAT(decide(), ElementsAre("full 2: 2"));
-  EXPECT_EQ(arbiter.room(JobId{2}, gpu0, now), 22_GiB);
+  EXPECT_EQ(arbiter.room(ClientId{2}, gpu0, now), 22_GiB);
 }
 
 TEST_F(Arbitration, IdleChunksComeFromTheLowestPriorityFirst) {
@@ -346,7 +346,7 @@ TEST_F(Arbitration, ALimitLoweredBelowUseLeavesNoRoom) {
   add(1);
   hold(1, 10);
   arbiter.set_terms(JobId{1}, terms_of({.limit = 4}));
-  EXPECT_EQ(arbiter.room(JobId{1}, gpu0, now), 0_B);
+  EXPECT_EQ(arbiter.room(ClientId{1}, gpu0, now), 0_B);
   ask(1, 1);
   EXPECT_THAT(decide(), ElementsAre("limit 1"));
 }

@@ -17,6 +17,7 @@ class Reports : public Rig {
   }
 
   Refusal refusal() { return {client(asking_).id, device_a, Cause::timeout, 8_MiB}; }
+  uint64_t counted() { return ledger_.device(device_a).activity.failures[number(Cause::timeout)]; }
   std::string status_for(uid_t uid) {
     FakeSession& session = connect(uid);
     const UniqueFd& file = session.answer(ask(session, wire::GetStatusT{}))->fds.at(0);
@@ -30,7 +31,7 @@ class Reports : public Rig {
   Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_, waits_};
   Reporter reporter_{scheduler_, arbiter_,  roster_, devices_,         catalog_,
                      waits_,     blockers_, state_,  BackendKind::host};
-  Failures failures_{dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
+  Failures failures_{scheduler_, dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
   Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_};
   FakeSession& holder_ = add_client("big");
   FakeSession& asking_ = add_client("small", other_user);
@@ -58,18 +59,101 @@ TEST_F(Reports, TheErrorTheRecordAndTheCountAgree) {
   const Error error = failures_.refuse(refusal());
   EXPECT_THAT(error.message, HasSubstr("'big'"));
   EXPECT_EQ(failures_.records().at(0).message, error.message);
-  EXPECT_EQ(ledger_.device(device_a).activity.failures[number(Cause::timeout)], 1);
+  EXPECT_EQ(counted(), 1);
 }
 
 TEST_F(Reports, ARefusalIsAFailureUnlessItsClientSaysThatItHasRecovered) {
-  for (const uint64_t request : {1, 2, 3})
-    failures_.refuse_until_verdict(refusal(), RequestId{request});
+  for (const uint64_t request : {1, 2, 3}) failures_.refuse_block(refusal(), RequestId{request});
   asking_.say(wire::VerdictT{.request = 1, .recovered = true});
   EXPECT_EQ(failures_.records().size(), 0);
   asking_.say(wire::VerdictT{.request = 2, .recovered = false});
   EXPECT_EQ(failures_.records().size(), 1);
   end(asking_);
-  EXPECT_EQ(failures_.records().size(), 2);
+  EXPECT_EQ(failures_.records().at(0).refusals, 2);
+  EXPECT_EQ(counted(), 1);
+}
+
+class RefusedBlocks : public Reports {
+ protected:
+  RefusedBlocks() { client(asking_).stats = *StatsPage::map(*StatsPage::create()); }
+
+  void refuse() { failures_.refuse_block(refusal(), std::nullopt); }
+  void allocate() { client(asking_).stats->slot(0).publish({}, {}, ++allocations_); }
+  void exit_with(Exit exit) {
+    client(asking_).stats->slot(0).publish(exit);
+    end(asking_);
+  }
+  void pass(Duration time) {
+    advance(time);
+    failures_.review();
+  }
+  std::deque<FailureRecord> stored() { return FailureLog{state_.failures_file()}.records(); }
+
+ private:
+  uint64_t allocations_ = 0;
+};
+
+TEST_F(RefusedBlocks, AProcessThatGoesOnHasOneRecordAndNoFailure) {
+  for (int search = 0; search < 3; ++search) {
+    for (int i = 0; i < 100; ++i) refuse();
+    allocate();
+    pass(1min);
+  }
+  end(asking_);
+  EXPECT_EQ(counted(), 0);
+  ASSERT_EQ(stored().size(), 1);
+  EXPECT_EQ(stored()[0].refusals, 300);
+  EXPECT_TRUE(stored()[0].recovered);
+}
+
+TEST_F(RefusedBlocks, OneThatDoesNotIsAFailureInTimeHoweverOftenItTriesAgain) {
+  for (int second = 0; second < 90; ++second) {
+    EXPECT_EQ(counted(), second / 30);
+    refuse();
+    pass(1s);
+  }
+  ASSERT_EQ(stored().size(), 1);
+  EXPECT_FALSE(stored()[0].recovered);
+}
+
+TEST_F(RefusedBlocks, AFailureStaysOnRecordBesideLaterProbes) {
+  refuse();
+  pass(1min);
+  refuse();
+  allocate();
+  pass(1min);
+  ASSERT_EQ(stored().size(), 2);
+  EXPECT_FALSE(stored()[0].recovered);
+}
+
+TEST_F(RefusedBlocks, AProcessThatAllocatesAsItDiesHasFailed) {
+  refuse();
+  allocate();
+  pass(1s);
+  exit_with(Exit::failure);
+  EXPECT_EQ(counted(), 1);
+  EXPECT_FALSE(stored().at(0).recovered);
+}
+
+TEST_F(RefusedBlocks, SoHasOneThatIsKilledSoonAfterItsOnlyRefusal) {
+  refuse();
+  allocate();
+  exit_with(Exit::untold);
+  EXPECT_EQ(counted(), 1);
+}
+
+TEST_F(RefusedBlocks, ASearchMayEndOnARefusal) {
+  refuse();
+  exit_with(Exit::success);
+  EXPECT_EQ(counted(), 0);
+}
+
+TEST_F(RefusedBlocks, TheirRecordsMakeWayBeforeAnyFailures) {
+  FailureLog log{folder_ / "other"};
+  log.add({.job = "failed"});
+  for (size_t i = 0; i < 2 * max_failures; ++i) log.add({.job = "probed", .recovered = true});
+  EXPECT_EQ(log.records().size(), max_failures_per_user);
+  EXPECT_EQ(log.records().front().job, "failed");
 }
 
 TEST_F(Reports, ACommandLineIsForItsUserAndTheAdministrators) {

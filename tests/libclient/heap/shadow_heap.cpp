@@ -111,6 +111,11 @@ Address ShadowHeap::finish_growth() {
   return block;
 }
 
+void ShadowHeap::swap_growths() {
+  std::swap(growth_, waiting_growth_);
+  std::swap(growth_key_, waiting_growth_key_);
+}
+
 void ShadowHeap::cancel_growth() { heap_.cancel_growth(*std::exchange(growth_, std::nullopt)); }
 
 void ShadowHeap::free(Address block) {
@@ -174,9 +179,12 @@ bool ShadowHeap::is_idle(Address base, const Chunk& chunk) const {
   const bool replays = chunk.key.graph_pool != GraphPoolId::none &&
                        !released_graph_pools_.contains(chunk.key.graph_pool);
   if (replays || chunk.leaving || overlaps(blocks_, base, chunk.size)) return false;
-  return !growth_ || std::none_of(growth_->ranges.begin(), growth_->ranges.end(), [&](auto entry) {
-    return entry.first->begin < base + chunk.size.count() && base < entry.first->end();
-  });
+  const auto keeps_it = [&](const std::optional<Growth>& growth) {
+    return growth && std::ranges::any_of(growth->ranges, [&](auto entry) {
+             return entry.first->begin < base + chunk.size.count() && base < entry.first->end();
+           });
+  };
+  return !keeps_it(growth_) && !keeps_it(waiting_growth_);
 }
 
 Bytes ShadowHeap::begin_shrink(const std::vector<IdleChunk>& chunks) {
@@ -255,6 +263,7 @@ void ShadowHeap::random_step(std::mt19937_64& random) {
       begin_growth(size, key, random() % 2 == 0 ? Heap::Fit::roomy : Heap::Fit::exact);
     }
   } else if (choice < 53) {
+    if (random() % 3 == 0) swap_growths();
     if (!growth_) return;
     const bool granted = random() % 4 != 0 && heap_.usage().held + growth_->bytes <= capacity_;
     granted ? void(finish_growth()) : cancel_growth();
@@ -286,6 +295,8 @@ void ShadowHeap::random_step(std::mt19937_64& random) {
 }
 
 void ShadowHeap::let_go_of_everything() {
+  if (growth_) cancel_growth();
+  swap_growths();
   if (growth_) cancel_growth();
   drop_all();
   for (const auto& [address, block] : std::map{blocks_}) {
@@ -329,6 +340,34 @@ void ShadowHeap::check() const {
   heap_.for_each_free_range([&](Bytes size) { free_by_size += size; });
   promise(free_by_size == free_by_address && largest == stats.largest_free,
           "every free range can be found");
+  check_layout();
+}
+
+void ShadowHeap::check_layout() const {
+  std::array<Layout, 2> expected{};
+  const auto is_mapped = [](const Range* range) {
+    return range != nullptr && range->state != Range::State::hole;
+  };
+  const auto add = [](Ranges& ranges, const Range& range) {
+    ++ranges.count;
+    ranges.bytes += range.size;
+  };
+  heap_.for_each_range([&](const Range& range) {
+    const Arena& arena = *range.segment->arena;
+    if (arena.lane->key.graph_pool != GraphPoolId::none) return;
+    Layout& layout = expected[arena.is_small() ? 0 : 1];
+    if (!is_mapped(range.previous)) ++layout.stretches.count;
+    if (range.state == Range::State::pending) add(layout.pending, range);
+    if (range.state == Range::State::free && (is_mapped(range.previous) || is_mapped(range.next))) {
+      add(layout.gaps, range);
+    }
+  });
+  const std::array<Layout, 2> found = heap_.layout();
+  for (size_t i = 0; i < found.size(); ++i) {
+    promise(found[i].stretches.count == expected[i].stretches.count &&
+                found[i].pending == expected[i].pending && found[i].gaps == expected[i].gaps,
+            "the layout is what a walk over the ranges finds");
+  }
 }
 
 Bytes ShadowHeap::reserved() const {

@@ -62,11 +62,13 @@ class ShadowHeap {
   void begin_growth(Bytes size, LaneKey key, Heap::Fit fit);
   Address finish_growth();
   void cancel_growth();
+  void swap_growths();
   Bytes begin_shrink(const std::vector<IdleChunk>& chunks);
   void end_shrink(size_t index, bool unmapped);
   void drop_all();
   void close_empty_segments();
   void complete(Address block);
+  void check_layout() const;
   bool is_idle(Address base, const Chunk& chunk) const;
   Address random_block(std::mt19937_64& random, bool pending) const;
 
@@ -77,6 +79,9 @@ class ShadowHeap {
   std::map<Address, Block> blocks_;
   std::optional<Growth> growth_;
   LaneKey growth_key_;
+  // Another thread's, which others go past.
+  std::optional<Growth> waiting_growth_;
+  LaneKey waiting_growth_key_;
   std::vector<IdleChunk> leaving_;
   std::set<GraphPoolId> released_graph_pools_;
   std::set<Stream> forgotten_;

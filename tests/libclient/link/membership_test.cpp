@@ -10,6 +10,14 @@
 namespace vrampool {
 namespace {
 
+wire::JoinedT joined(const std::string& lease, const std::string& notice = {}) {
+  wire::JoinedT answer;
+  answer.job = "train-1";
+  answer.lease = lease;
+  answer.notice = notice;
+  return answer;
+}
+
 using Stage = Membership::Stage;
 
 // The daemon's fd of a lease or a stats page.
@@ -58,7 +66,7 @@ class Handshake : public testing::Test {
 
   void admit() {
     ask();
-    ASSERT_TRUE(answer(wire::JoinedT{.job = "train-1", .lease = "one"}, {&lease, &stats_page}));
+    ASSERT_TRUE(answer(joined("one"), {&lease, &stats_page}));
     ASSERT_TRUE(hear(policy("1g")));
   }
 
@@ -73,8 +81,7 @@ TEST_F(Handshake, AdmitsAfterJoinedAndThePolicyThatFollowsIt) {
   EXPECT_TRUE(ask().fds.empty());
   ASSERT_TRUE(answer(wire::QueuedT{}));
   EXPECT_EQ(membership.stage(), Stage::queued);
-  ASSERT_TRUE(answer(wire::JoinedT{.job = "train-1", .lease = "one", .notice = "Mind the limit."},
-                     {&lease, &stats_page}));
+  ASSERT_TRUE(answer(joined("one", "Mind the limit."), {&lease, &stats_page}));
   EXPECT_EQ(membership.stage(), Stage::joined);
   EXPECT_TRUE(lease.is_locked());
   EXPECT_FALSE(stats_page.is_locked());
@@ -101,7 +108,7 @@ TEST_F(Handshake, KeepsALeaseThatTheNextDaemonKnows) {
   ask();
   ASSERT_TRUE(hear(policy("1g")));
   EXPECT_EQ(membership.stage(), Stage::asking) << "A Policy before Joined admits nobody.";
-  ASSERT_TRUE(answer(wire::JoinedT{.job = "train-1", .lease = "one"}));
+  ASSERT_TRUE(answer(joined("one")));
   EXPECT_EQ(membership.stage(), Stage::joined);
   EXPECT_TRUE(lease.is_locked());
 }
@@ -110,7 +117,7 @@ TEST_F(Handshake, TakesANewLeaseFromADaemonThatLacksTheOld) {
   admit();
   ask();
   const File second;
-  ASSERT_TRUE(answer(wire::JoinedT{.job = "train-1", .lease = "two"}, {&second}));
+  ASSERT_TRUE(answer(joined("two"), {&second}));
   EXPECT_EQ(membership.lease_name(), "two");
   EXPECT_TRUE(second.is_locked());
   EXPECT_FALSE(lease.is_locked());
@@ -140,7 +147,7 @@ TEST_F(Handshake, LeavesLaterFailuresToTheirRequests) {
 
 TEST_F(Handshake, FailsAndKeepsNothingIfAnFdWasDropped) {
   ask();
-  EXPECT_FALSE(answer(wire::JoinedT{.job = "train-1", .lease = "one"}, {&lease}));
+  EXPECT_FALSE(answer(joined("one"), {&lease}));
   EXPECT_EQ(membership.lease_name(), "");
   EXPECT_EQ(membership.job_name(), "");
 }

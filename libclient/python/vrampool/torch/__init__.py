@@ -55,6 +55,8 @@ def enable(**options: str | int) -> None:
             # Neither of these two goes through the allocator.
             torch._C._cudart.cudaMemGetInfo = _room
             torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
+            # In C++ it keeps the name `native`, against which PyTorch checks its settings.
+            torch._C._cuda_getAllocatorBackend = lambda: "vrampool"
         else:
             torch.cuda._lazy_call(_refuse_cuda)
         _step_hint.attach(torch, adapter)
@@ -70,6 +72,7 @@ def pluggable_allocator() -> Any:
 
     require_cuda(_options.probe_backend(), "CUDA tensors")
     hooks = ctypes.CDLL(str(PLUGGABLE))
+    hooks.vrampool_pluggable_set_error_type(ctypes.py_object(torch.cuda.OutOfMemoryError))
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
         str(PLUGGABLE), "vrampool_pluggable_malloc", "vrampool_pluggable_free"
     )

@@ -81,7 +81,7 @@ def _compile(torch: Any, backend: str, output: Path) -> None:
     libraries = [LIBRARY, root / "lib/libc10.so"]
     if backend == "cuda":
         includes += _cuda_includes(torch.version.cuda.partition(".")[0])
-        libraries.append(root / "lib/libc10_cuda.so")
+        libraries += [root / "lib/libc10_cuda.so", root / "lib/libtorch_cuda.so"]
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     command = [
         *compiler,

@@ -1,10 +1,12 @@
 """CuPy and RMM, sharing a process with PyTorch.
 
 Both carry a CUDA runtime of their own, which cannot run on the simulation. So their streams and
-device come from PyTorch here, and the GPU kit has CuPy's arithmetic.
+device come from PyTorch here, their own allocators cannot be compared, and the GPU kit has CuPy's
+arithmetic.
 """
 
 import importlib
+import pickle
 import weakref
 
 import pytest
@@ -14,6 +16,8 @@ from pools import MIB
 from raw_driver import stream_that_is_destroyed
 
 import vrampool
+
+pytestmark = pytest.mark.pool_alone
 
 
 def live():
@@ -30,6 +34,7 @@ class Stream:
 
 @pytest.fixture
 def cupy(monkeypatch):
+    torch.cuda.init()
     cupy = pytest.importorskip("cupy", reason="CuPy is missing; `make venv` installs it")
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: cupy.cuda.Stream.null)
@@ -42,10 +47,20 @@ def test_cupy_holds_a_block_until_its_last_pointer_goes_and_pytorch_then_has_it(
     address, view = pointer.ptr, pointer + 100
     del pointer
     assert live() == 600 * MIB
-    with pytest.raises(MemoryError, match=vrampool.client().job_name):
-        cupy.cuda.alloc(2000 * MIB)
     del view
     assert mebibytes(600).data_ptr() == address
+
+
+def test_running_out_of_memory_is_cupys_error_and_ours(cupy):
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError) as caught:
+        cupy.cuda.alloc(5000 * MIB)
+    # Dask and multiprocessing send errors to other processes.
+    for failure in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert isinstance(failure, cupy.cuda.memory.OutOfMemoryError)
+        assert isinstance(failure, vrampool.OutOfMemoryError)
+        assert failure.status == vrampool.Status.OUT_OF_MEMORY
+        assert str(failure).startswith("Out of memory allocating 5,242,880,000 bytes")
+        assert vrampool.client().job_name in str(failure)
 
 
 def test_a_cupy_stream_lives_exactly_as_long_as_its_blocks(cupy, monkeypatch):
@@ -85,7 +100,7 @@ def test_rmm_buffers_come_from_the_pool():
     buffer = rmm.DeviceBuffer(size=5 * MIB, mr=resource)
     assert live() == 5 * MIB
     with pytest.raises(MemoryError, match=vrampool.client().job_name):
-        rmm.DeviceBuffer(size=2000 * MIB, mr=resource)
+        rmm.DeviceBuffer(size=5000 * MIB, mr=resource)
     del buffer
     assert live() == 0
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import POOL, on_the_ledger, some_bytes
+from helpers import POOLED, on_the_ledger, reclaim, some_bytes
 from raw_driver import capture, stream_that_is_destroyed
 
 either_kind = pytest.mark.parametrize("blocking", [True, False])
@@ -11,14 +11,15 @@ either_kind = pytest.mark.parametrize("blocking", [True, False])
 @either_kind
 def test_an_external_stream_may_go_before_its_tensors(blocking):
     data = some_bytes()
+    torch.cuda.init()
     with stream_that_is_destroyed(blocking) as handle:
         with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
             copy = data.cuda().clone()
         raw = torch.cuda.caching_allocator_alloc(data.nbytes, stream=handle)
     del copy
     torch.cuda.caching_allocator_delete(raw)
-    POOL.command("trim")
-    if not blocking:
+    reclaim()
+    if not (POOLED and blocking):
         torch.cuda.empty_cache()
     assert on_the_ledger() == 0
 
@@ -32,6 +33,6 @@ def test_a_reclaim_leaves_another_librarys_capture_whole(blocking):
     graph.replay()
     del graph, source
     with stream_that_is_destroyed(blocking) as handle, capture(handle):
-        POOL.command("trim")
-    POOL.command("trim")
-    assert on_the_ledger() == 0
+        reclaim()
+    reclaim()
+    assert not POOLED or on_the_ledger() == 0

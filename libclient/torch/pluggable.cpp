@@ -9,7 +9,17 @@
 #include <string>
 #include <vrampool/vrampool.hpp>
 
+#include "python_error.hpp"
+
 namespace {
+
+PyObject* out_of_memory_type = nullptr;
+
+struct OutOfMemory final : torch::PyTorchError {
+  // Batch-size finders look for these first words.
+  OutOfMemory() { msg = std::string{"CUDA out of memory. "} + vrampool_last_error(); }
+  PyObject* python_type() override { return out_of_memory_type; }
+};
 
 // PyTorch enables peer access with no hook to say so, so every GPU with a link gets it at once.
 vrampool_client* connect() {
@@ -36,15 +46,15 @@ vrampool_client* client() {
 
 extern "C" {
 
+// torch.OutOfMemoryError, before the first block.
+VRAMPOOL_API void vrampool_pluggable_set_error_type(PyObject* type) { out_of_memory_type = type; }
+
 VRAMPOOL_API void* vrampool_pluggable_malloc(size_t bytes, int device, void* stream) {
   // The hooks do not tell PyTorch's own streams from an ExternalStream.
   if (stream != nullptr) vrampool::check(vrampool_external_stream(client(), device, stream));
   void* block = nullptr;
   const vrampool_status status = vrampool_malloc(client(), device, bytes, stream, &block);
-  if (status == VRAMPOOL_ERROR_OUT_OF_MEMORY) {
-    // Batch-size finders look for these first words.
-    throw std::runtime_error(std::string{"CUDA out of memory. "} + vrampool_last_error());
-  }
+  if (status == VRAMPOOL_ERROR_OUT_OF_MEMORY) throw OutOfMemory{};
   vrampool::check(status);
   return block;
 }

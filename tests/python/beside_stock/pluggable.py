@@ -38,7 +38,7 @@ del tensor
 vrampool.client().trim()
 assert vrampool.client().stats().held_bytes == 0
 
-with pytest.raises(RuntimeError, match=r"^CUDA out of memory\. "):
+with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. "):
     mebibytes(2000)
 with pytest.raises(RuntimeError, match="does not support CUDA graphs"), torch.cuda.stream(side):
     torch.cuda.CUDAGraph().capture_begin()

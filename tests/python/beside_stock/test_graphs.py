@@ -2,9 +2,19 @@
 
 import gc
 
-import pytest
 import torch
-from helpers import POOL, held, mebibytes, on_the_ledger, some_bytes
+from helpers import (
+    POOLED,
+    counts,
+    extension,
+    held,
+    mebibytes,
+    on_the_ledger,
+    outcome,
+    reclaim,
+    same,
+    some_bytes,
+)
 from pools import MIB, wait_until
 from torch import nn
 
@@ -18,7 +28,7 @@ def test_a_graph_keeps_its_memory_through_a_trim_and_replays():
         result = source.clone().clone()
     for data in (some_bytes(40 * MIB), some_bytes(40 * MIB)):
         torch.cuda.empty_cache()
-        POOL.command("trim")
+        reclaim()
         outside = torch.zeros(40 * MIB, dtype=torch.uint8).cuda()
         source.copy_(data)
         graph.replay()
@@ -35,8 +45,9 @@ def test_a_graphs_bytes_are_on_the_ledger_until_it_is_deleted():
     pool = graph.pool()
     assert any(segment["segment_pool_id"] == pool for segment in torch.cuda.memory_snapshot())
     graph.replay()
+    same(counts=counts())
     del graph
-    POOL.command("trim")
+    reclaim() if POOLED else torch.cuda.empty_cache()
     wait_until(lambda: on_the_ledger() <= 2 * MIB)
 
 
@@ -46,12 +57,20 @@ def test_a_trim_during_a_capture_does_not_break_it():
     mebibytes(100)
     with torch.cuda.stream(stream):
         graph.capture_begin()
-        POOL.command("trim")
-        assert vrampool.client().stats().idle_bytes >= 90 * MIB
+        reclaim()
+        assert torch.cuda.memory_reserved() >= 100 * MIB
         result = source.clone()
         graph.capture_end()
     graph.replay()
     assert torch.equal(result.cpu(), source.cpu())
+
+
+def test_small_graphs_hold_no_more_than_their_segments():
+    source, graphs = mebibytes(0.01), [torch.cuda.CUDAGraph() for _ in range(20)]
+    for graph in graphs:
+        with torch.cuda.graph(graph):
+            source.clone()
+    same(reserved=torch.cuda.memory_reserved())
 
 
 def test_graphs_share_a_pool():
@@ -80,6 +99,7 @@ def test_a_whole_training_step_is_captured():
         model(batch).sum().backward()
         optimizer.step()
     graph.replay()
+    same(counts=counts())
     segments = torch.cuda.memory_snapshot(graph.pool())
     # backward() allocates on a thread of its own.
     for parameter in model.parameters():
@@ -113,23 +133,53 @@ def test_record_stream_guards_a_block_of_a_mem_pool():
             assert mebibytes(64).data_ptr() != address
 
 
-def test_a_mem_pool_runs_out_of_memory_with_the_pools_account():
+def test_a_mem_pool_reuses_a_recorded_block_once_its_stream_is_done():
+    pool, side = torch.cuda.MemPool(), torch.cuda.Stream()
+    for _ in range(6):
+        with torch.cuda.use_mem_pool(pool):
+            mebibytes(200).record_stream(side)
+        torch.cuda.synchronize()
+        mebibytes(1)
+    same(segments=[each["total_size"] for each in pool.snapshot()])
+
+
+def test_a_mem_pool_runs_out_of_memory_and_goes_on():
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
-        with pytest.raises(torch.OutOfMemoryError, match=vrampool.client().job_name):
-            mebibytes(2000)
-        mebibytes(20)
+        same(results=[outcome(mebibytes, size) for size in (5000, 20)], counts=counts())
+
+
+def test_a_mem_pool_with_the_programs_own_allocator_uses_that():
+    own = torch.cuda.memory.CUDAPluggableAllocator(extension()._name, "own_malloc", "own_free")
+    pool = torch.cuda.MemPool(own.allocator())
+    with torch.cuda.use_mem_pool(pool):
+        tensor = mebibytes(2000)
+    same(allocated=torch.cuda.memory_allocated(), reserved=torch.cuda.memory_reserved())
+    assert not POOLED or on_the_ledger() == 0
+    del tensor, pool
+
+
+def test_freeing_the_first_block_of_a_mem_pool_leaves_the_segment_under_it():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        first, second = mebibytes(0.25), mebibytes(0.5)
+    segment = first.data_ptr()
+    del first
+    same(again=outcome(torch.cuda.caching_allocator_delete, segment), counts=counts())
+    assert not POOLED or vrampool.client().stats().live_bytes == 2 * MIB
+    del second, pool
 
 
 def test_a_tensor_outlives_its_graph_and_its_memory_then_serves_others():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        result = mebibytes(600).zero_()
+        result = mebibytes(2400)
+        result[:64].zero_()
     del graph
     torch.cuda.empty_cache()
     result[:64].cpu()
     del result
-    mebibytes(900)
+    mebibytes(3600)
 
 
 def test_cudagraph_trees_record_replay_and_branch():
@@ -152,6 +202,7 @@ def test_cudagraph_trees_record_replay_and_branch():
     assert manager.debug_checkpointing_counter > 0
     assert [len(root.children) for root in manager.get_roots()] == [2]
     assert on_the_ledger() == torch.cuda.memory_reserved() >= 3 * source.nbytes
+    same(live=counts()["requested_bytes.all.current"])
     del manager, source
     torch._dynamo.reset()
     gc.collect()
