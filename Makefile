@@ -16,6 +16,7 @@ FOR_TESTS = -DVRAMPOOL_TESTS=ON -DVRAMPOOL_CHECKS=$(CHECKS)
 
 .PHONY: build demo build-tests venv test bench gpu-kit asan ubsan tsan fuzz lint format clean help
 .PHONY: bench-sharing package deb wheel test-guest test-pip test-newest-torch test-gpu-kit dashboard
+.PHONY: test-upstream
 .NOTPARALLEL:
 
 build: ## The daemon, the command, the library and the simulation, in build/
@@ -46,7 +47,7 @@ test: build-tests ## Every test; none needs a GPU
 	$(CTEST) build
 
 bench: build-tests ## vrampool beside PyTorch's allocator; TRACES=FOLDER, CHARTS=FOLDER, ONLY=PART
-	cmake --build build --parallel $(JOBS) --target benchmarks
+	cmake --build build --parallel $(JOBS) --target benchmarks torch_extension
 	.venv/bin/python tests/bench/bench.py $(if $(TRACES),--traces "$(TRACES)") \
 	  $(if $(CHARTS),--charts "$(CHARTS)") $(if $(ONLY),--only $(ONLY))
 
@@ -101,6 +102,9 @@ test-pip: wheel .venv/installed ## The wheel and `pip install git+file://`, away
 
 test-newest-torch: build-tests ## The Python tests with the newest PyTorch, or TORCH=VERSION
 	tests/python/newest_torch_test.sh $(TORCH)
+
+test-upstream: build-tests ## PyTorch's own tests of its allocator, with and without the pool
+	tests/python/upstream_test.sh
 
 dashboard: ## Generate the Grafana dashboard
 	@$(INSTALL) lint
