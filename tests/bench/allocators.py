@@ -1,5 +1,6 @@
 """vrampool beside PyTorch's allocator: on traces, and under models in training."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ DEFAULT, EXPANDABLE, VRAMPOOL, ADAPTER = "default", "expandable", "vrampool", "a
 ADAPTER_OF_TWO = "adapter on two GPUs"
 MODELS = ("30M", "0.5B")
 ROUNDS = 25
+LIVE_TENSORS = (1000, 100_000)
 
 
 @dataclass
@@ -129,3 +131,14 @@ def train(model: str) -> dict[str, dict[str, int]]:
             command = [*run, sys.executable, HERE / "train.py", model]
             peaks[contender] = json.loads(output_of(command, environment))
     return peaks
+
+
+def time_calls() -> dict[str, list[dict[str, float]]]:
+    """The figures of calls.py by contender, for each of LIVE_TENSORS."""
+    times: dict[str, list[dict[str, float]]] = {}
+    for tensors, contender in itertools.product(LIVE_TENSORS, (DEFAULT, VRAMPOOL)):
+        with card(contender, ROOMY) as environment:
+            run = [BUILD / "bin/vrampool", "run", "--"] if contender == VRAMPOOL else []
+            command = [*run, sys.executable, HERE / "calls.py", str(tensors)]
+            times.setdefault(contender, []).append(json.loads(output_of(command, environment)))
+    return times

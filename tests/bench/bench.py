@@ -9,7 +9,7 @@ import pool
 import report
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "pool")
+PARTS = ("traces", "idle", "models", "calls", "pool")
 
 
 def say(doing: str) -> None:
@@ -42,6 +42,9 @@ def main() -> None:
     if "models" in arguments.only:
         say("training the models")
         rows += report.model_rows({model: allocators.train(model) for model in allocators.MODELS})
+    if "calls" in arguments.only:
+        say("timing the adapter's methods")
+        rows += report.call_rows(allocators.time_calls())
     if "pool" in arguments.only:
         say("loading the daemon")
         rows += report.pool_rows(pool.measure())

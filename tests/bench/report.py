@@ -109,6 +109,19 @@ def model_rows(models: dict[str, dict[str, dict[str, int]]]) -> list[Row]:
     ]
 
 
+def call_rows(times: dict[str, list[dict[str, float]]]) -> list[Row]:
+    """The target is to grow no more than twice what stock PyTorch's does, or than twofold."""
+    rows = []
+    for name in times[DEFAULT][0]:
+        stock, ours = ([each[name] for each in times[side]] for side in (DEFAULT, VRAMPOOL))
+        cells = [f"{few:.1f}, {many:.1f}" for few, many in (stock, ours)]
+        met = ours[1] / ours[0] < 2 * max(1, stock[1] / stock[0])
+        rows.append(
+            row(f"{name}, 1,000 and 100,000 live: us", [cells[0], "", cells[1]], "flat", met)
+        )
+    return rows
+
+
 def pool_rows(pool: dict[str, Any]) -> list[Row]:
     def under(name: str, value: float, limit: int) -> Row:
         return row(name, [f"{value:.3g}"], f"under {limit}", value < limit)
