@@ -21,10 +21,9 @@ PoolDevice::PoolDevice(Scheduler& scheduler, Backend& backend, int ordinal)
 void PoolDevice::apply(const PoolPolicy& policy) {
   const Bytes total = info().total;
   headroom_ = policy.headroom.of(total);
-  size_ = policy.capacity ? policy.capacity->of(total) : total.beyond(headroom_);
+  size_ = policy.capacity ? policy.capacity->of(total).round_down(info().granularity) : whole();
   // Pages of the host that nobody touches cost nothing, so its pool may be larger than its memory.
-  if (backend_.kind() == BackendKind::cuda) size_ = std::min(size_, total.beyond(headroom_));
-  size_ = size_.round_down(info().granularity);
+  if (backend_.kind() == BackendKind::cuda) size_ = std::min(size_, whole());
 }
 
 Bytes PoolDevice::capacity() const {

@@ -76,9 +76,9 @@ void Granter::reprieve_those_in_its_way(const Waiter& refused) {
 
 void Granter::serve(Round& round) {
   requests_.sort(round.device);
-  // An answer changes what the requests before it can have, so the walk begins again.
   round.sums = {};
   vain_waits_.observe(round);
+  // An answer changes what the requests before it can have, so the walk begins again, with no sums.
   round.sums = {};
   const Round ahead_of_requests = round;
   while (serve_next(round)) round = ahead_of_requests;

@@ -149,7 +149,7 @@ class BlockAllocator : public Forwarder {
   // of tensors that it sent.
   static int make_room(void* allocator, int device) try {
     auto& self = *static_cast<BlockAllocator*>(allocator);
-    if (self.private_pools_.any_open() || self.private_pools_.capturing()) return 0;
+    if (!self.private_pools_.at_rest()) return 0;
     const uint64_t live = stats_of(self.client_, device).live_bytes;
     free_received_tensors();
     self.native_.emptyCache({});
@@ -253,7 +253,7 @@ class BlockAllocator : public Forwarder {
       if (void* lent = private_pools_.borrow(device, bytes, stream)) {
         return {lent, bytes, device, /*in_private_pool=*/true};
       }
-      if (!private_pools_.any_open() && !private_pools_.capturing()) native_.emptyCache({});
+      if (private_pools_.at_rest()) native_.emptyCache({});
     }
     const size_t most_held = devices_[device].most_held(client_, device);
     const auto passing =

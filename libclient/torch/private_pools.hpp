@@ -28,6 +28,7 @@ class PrivatePools {
 
   bool any_open() const { return open_count_.load(std::memory_order_relaxed) != 0; }
   bool capturing() const { return captures_ != 0; }
+  bool at_rest() const { return !any_open() && !capturing(); }
 
   // A block from the private pool that is open to this thread and stream, or null if none is.
   void* allocate(DeviceIndex device, size_t bytes, cudaStream_t stream) {
@@ -159,7 +160,7 @@ class PrivatePools {
 
   // With history on it takes the GIL, so it holds no lock.
   void collect_recorded_blocks(DeviceIndex device) {
-    if (devices_[device].has_recorded_private_blocks && !any_open() && !capturing()) {
+    if (devices_[device].has_recorded_private_blocks && at_rest()) {
       CacheOnly::collect_recorded_blocks(native_, device);
     }
   }

@@ -36,7 +36,7 @@ class Refusals {
                                      c10::Device{c10::kCUDA, index});
     ++device.statistics.failures;
     ++device.statistics.retries;
-    tell_observers(device.card, request);
+    tell_observers(device.card, request, free);
 
     const size_t allowed = device.card.allowed();
     const size_t reserved = heap.held_bytes + device.outside;
@@ -58,13 +58,16 @@ class Refusals {
   }
 
   void tell_observers(const Card& card, const Request& request) {
-    for (const auto& observer : observers()) {
-      observer(request.device, request.bytes, std::min(card.total(), card.allowed()),
-               free_or_zero(card));
-    }
+    tell_observers(card, request, free_or_zero(card));
   }
 
  private:
+  void tell_observers(const Card& card, const Request& request, size_t free) {
+    for (const auto& observer : observers()) {
+      observer(request.device, request.bytes, std::min(card.total(), card.allowed()), free);
+    }
+  }
+
   // The daemon may have gone since it refused.
   static size_t free_or_zero(const Card& card) try {
     return card.free();

@@ -1,6 +1,5 @@
 """vrampool beside PyTorch's allocator: on traces, and under models in training."""
 
-import itertools
 import json
 import statistics
 import subprocess
@@ -122,23 +121,21 @@ def give_up_on(trace: Path) -> dict[str, dict[str, float]]:
     return json.loads(output_of([BUILD / "bin/bench_give_up", trace], {}))
 
 
+def figures_of(contender: str, script: str, argument: str) -> dict:
+    """What a script of this folder prints, on a roomy card."""
+    with card(contender, ROOMY) as environment:
+        run = [BUILD / "bin/vrampool", "run", "--"] if contender == VRAMPOOL else []
+        return json.loads(output_of([*run, sys.executable, HERE / script, argument], environment))
+
+
 def train(model: str) -> dict[str, dict[str, int]]:
     """The peaks of live and held bytes, by contender."""
-    peaks = {}
-    for contender in (DEFAULT, EXPANDABLE, VRAMPOOL):
-        with card(contender, ROOMY) as environment:
-            run = [BUILD / "bin/vrampool", "run", "--"] if contender == VRAMPOOL else []
-            command = [*run, sys.executable, HERE / "train.py", model]
-            peaks[contender] = json.loads(output_of(command, environment))
-    return peaks
+    return {each: figures_of(each, "train.py", model) for each in (DEFAULT, EXPANDABLE, VRAMPOOL)}
 
 
 def time_calls() -> dict[str, list[dict[str, float]]]:
     """The figures of calls.py by contender, for each of LIVE_TENSORS."""
-    times: dict[str, list[dict[str, float]]] = {}
-    for tensors, contender in itertools.product(LIVE_TENSORS, (DEFAULT, VRAMPOOL)):
-        with card(contender, ROOMY) as environment:
-            run = [BUILD / "bin/vrampool", "run", "--"] if contender == VRAMPOOL else []
-            command = [*run, sys.executable, HERE / "calls.py", str(tensors)]
-            times.setdefault(contender, []).append(json.loads(output_of(command, environment)))
-    return times
+    return {
+        each: [figures_of(each, "calls.py", str(tensors)) for tensors in LIVE_TENSORS]
+        for each in (DEFAULT, VRAMPOOL)
+    }
