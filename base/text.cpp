@@ -70,4 +70,11 @@ Result<> check_name(std::string_view kind, std::string_view name) {
   return {};
 }
 
+std::string_view stem_of(std::string_view name) {
+  const size_t dash = name.find_last_not_of("0123456789");
+  const bool is_numbered =
+      dash != std::string_view::npos && dash != 0 && dash + 1 < name.size() && name[dash] == '-';
+  return is_numbered ? name.substr(0, dash) : name;
+}
+
 }  // namespace vrampool

@@ -21,5 +21,11 @@ std::string quote(std::string_view input);
 
 // A name is 1 to max_name_bytes of printable UTF-8. `kind` is for the message: "job name".
 Result<> check_name(std::string_view kind, std::string_view name);
+// "train" for "train-7", and any name with no such number as it is.
+std::string_view stem_of(std::string_view name);
+// Whether a person who types `wanted` means the job `name`.
+inline bool goes_by(std::string_view name, std::string_view wanted) {
+  return name == wanted || stem_of(name) == wanted;
+}
 
 }  // namespace vrampool

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 
@@ -16,6 +17,11 @@ constexpr Duration forever = 24h * 365 * 100;
 
 constexpr double to_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
+}
+
+// For a reading of the monotonic clock that another process sends: it is not after `now`.
+constexpr TimePoint to_time_point(int64_t nanoseconds, TimePoint now) {
+  return nanoseconds > 0 ? std::min(now, TimePoint{std::chrono::nanoseconds{nanoseconds}}) : now;
 }
 
 // "250 ms", "30 s", "1.5 h"

@@ -17,6 +17,10 @@ std::string gpu_uuid_text(const std::array<uint8_t, 16>& bytes) {
   return result;
 }
 
+std::string gpu_label(std::optional<unsigned> index, const std::string& uuid) {
+  return index ? text("GPU {} ({})", *index, uuid) : uuid;
+}
+
 std::string random_token() {
   std::random_device source{"/dev/urandom"};
   return text("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());

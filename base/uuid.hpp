@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,6 +10,9 @@ namespace vrampool {
 
 // A device's identity as NVIDIA's tools print it: "GPU-5e0a1c3b-...".
 std::string gpu_uuid_text(const std::array<uint8_t, 16>& bytes);
+
+// "GPU 3 (GPU-5e0a1c3b-...)", or the UUID alone where nvidia-smi has no index for it.
+std::string gpu_label(std::optional<unsigned> index, const std::string& uuid);
 
 // 128 random bits in hex.
 std::string random_token();

@@ -20,11 +20,13 @@ add_executable(cli
 
   commands/caveats.cpp
   commands/doctor.cpp
+  commands/history.cpp
   commands/replay.cpp
   commands/run.cpp
   commands/segment.cpp
   commands/set.cpp
   commands/status.cpp
+  commands/tables.cpp
   commands/top.cpp
   commands/trim.cpp
   commands/why.cpp
@@ -32,13 +34,18 @@ add_executable(cli
   launch/child.cpp
   launch/keeper.cpp
   launch/private_daemon.cpp
+  launch/seating.cpp
+  launch/visible_gpus.cpp
 
   formats/output_file.cpp
 
   terminal/progress.cpp
+  terminal/spelling.cpp
   terminal/terminal.cpp)
 set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
-  PRIVATE cli_pool link npy trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
-# These two run once a command, and take three times as long to compile with -O2.
-set_source_files_properties(formats/documents.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  PRIVATE cli_pool link npy phrases trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
+configure_file(completion.bash ${PROJECT_BINARY_DIR}/share/bash-completion/completions/vrampool
+               COPYONLY)
+# It runs once a command, and takes three times as long to compile with -O2.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

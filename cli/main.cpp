@@ -2,19 +2,21 @@
 #include <CLI/CLI.hpp>
 #include <clocale>
 #include <cstdlib>
+#include <span>
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/terminal/spelling.hpp"
 #include "cli/terminal/terminal.hpp"
 #include "ipc/socket.hpp"
+#include "ipc/stats_page.hpp"
+#include "metrics/job_record.hpp"
 
 namespace vrampool::cli {
 namespace {
 
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
-// As env(1) and timeout(1) do, so that it can be told from the command's own status.
-constexpr int exit_run_failure = 125;
 
 // Both end the program with their message.
 void check_usage(const Result<>& result) {
@@ -101,9 +103,21 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help) {
   return command;
 }
 
+// Its commands and its options.
+std::vector<std::string> words_of(const CLI::App& command) {
+  std::vector<std::string> words;
+  for (const CLI::App* each : command.get_subcommands({})) words.push_back(each->get_name());
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) words.push_back("--" + name);
+  }
+  return words;
+}
+
 void add_status(CLI::App& app) {
   static StatusOptions options;
-  CLI::App& command = add_command(app, "status", "Show the GPUs, and what each job holds");
+  CLI::App& command =
+      add_command(app, "status", "Show the GPUs, what each job holds, and the queue");
+  add_job_name(command, "JOB", "Only this job, with all its processes", options.job);
   command.add_flag("--json", options.json, "Print JSON");
   command.callback([] { finish(status(options)); });
 }
@@ -114,6 +128,35 @@ void add_why(CLI::App& app) {
   add_job_name(command, "JOB", "Only this job's", options.job);
   command.add_flag("--json", options.json, "Print all that are on record, as JSON");
   command.callback([] { finish(why(options)); });
+}
+
+void add_history(CLI::App& app) {
+  static HistoryOptions options;
+  CLI::App& command =
+      add_command(app, "history", "List the jobs that have ended, and total them by user");
+  add_job_name(command, "JOB", "Only the jobs of this name, and what to give the next",
+               options.job);
+  add_parsed(command, "--since", "DURATION",
+             "Only those that ended within 12h, 1w, 30d or the like",
+             [](const std::string& value) -> Result<> {
+               const auto time = parse_duration(value);
+               if (!time || trim(value).ends_with('M')) {
+                 return error(Status::invalid_argument,
+                              "--since {} is not clear. Write it like 30min, 12h, 1w, or 30d for a "
+                              "month, up to 365d.",
+                              quote(value));
+               }
+               options.since = std::max<Duration>(*time, 1ms);
+               return {};
+             });
+  add_parsed(command, "--last", "N", "List this many (default: 20, or 1000 as JSON)",
+             [](const std::string& value) -> Result<> {
+               TRY_VALUE(count, parse_integer(value, 1, max_listed_jobs));
+               options.last = count;
+               return {};
+             });
+  command.add_flag("--json", options.json, "Print JSON");
+  command.callback([] { finish(history(options)); });
 }
 
 void add_set(CLI::App& app) {
@@ -210,6 +253,17 @@ void add_segment(CLI::App& app) {
 void add_run(CLI::App& app, const std::vector<std::string>& tail) {
   static RunOptions options;
   CLI::App& command = add_command(app, "run", "Run a command as a job: run [OPTIONS] -- COMMAND");
+  add_parsed(command, "--gpus", "N", "Queue until N GPUs have room, and run the command on those",
+             [](const std::string& value) -> Result<> {
+               const auto count = parse_integer(value, 1, max_devices);
+               if (!count) {
+                 return error(count.status(),
+                              "--gpus says how many GPUs, and the pool chooses which. {}",
+                              count.error().message);
+               }
+               options.gpus = *count;
+               return {};
+             });
   command.add_flag("--standalone", options.standalone, "Start a private daemon for the command");
   command.add_option("--record", options.record, "Write the allocations as a trace for `replay`")
       ->type_name("FILE");
@@ -218,18 +272,71 @@ void add_run(CLI::App& app, const std::vector<std::string>& tail) {
   command.callback([&command, tail] {
     std::vector<std::string>& words = options.command = command.remaining();
     if (!words.empty() && words.front().starts_with('-')) {
-      throw CLI::ValidationError(text("`run` has no option {}.", quote(words.front())));
+      throw CLI::ValidationError(text("`run` has no option {}.{}", quote(words.front()),
+                                      suggestion(words.front(), words_of(command))));
     }
     // A "--" that comes after the command's first word is the command's own.
     words.insert(words.end(), tail.begin() + (words.empty() && !tail.empty() ? 1 : 0), tail.end());
     if (words.empty()) {
       throw CLI::ValidationError("There is no command. Try: vrampool run -- python train.py");
     }
-    check_usage(complete_from_environment(options.job, /*apart=*/options.standalone));
+    check_usage(
+        complete_from_environment(options.job, /*apart=*/options.standalone || options.gpus != 0));
     const Result<int> outcome = run(options);
     if (!outcome) finish(outcome.error(), exit_run_failure);
     throw CLI::RuntimeError(*outcome);
   });
+}
+
+// For the shell: prints what may follow `words`, a line each.
+int complete(const CLI::App& app, std::span<char* const> words) {
+  const CLI::App* command = &app;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (std::string_view{words[i]} == "--socket" && i + 1 < words.size()) {
+      setenv("VRAMPOOL_SOCKET", words[i + 1], 1);
+    }
+    for (const CLI::App* each : command->get_subcommands({})) {
+      if (each->get_name() == words[i]) command = each;
+    }
+  }
+  const bool is_option = !words.empty() && words.back()[0] == '-';
+  const CLI::Option* last = is_option ? command->get_option_no_throw(words.back()) : nullptr;
+  std::vector<std::string> choices;
+  if (last != nullptr && last->get_name() == "--job") {
+    choices = names_in_pool(/*of_segments=*/false);
+  } else if (last != nullptr && last->get_expected_min() > 0) {
+    // Those of "SIZE|auto|none" that stand for themselves.
+    choices = CLI::detail::split(last->get_type_name(), '|');
+    std::erase_if(choices, [](const std::string& choice) { return choice != lowercase(choice); });
+  } else {
+    choices = words_of(*command);
+    for (const std::string_view kind : {"JOB", "NAME"}) {
+      if (command->get_option_no_throw(std::string{kind}) == nullptr) continue;
+      std::ranges::move(names_in_pool(/*of_segments=*/kind == "NAME"), std::back_inserter(choices));
+    }
+  }
+  for (const std::string& choice : choices) std::cout << choice << '\n';
+  return 0;
+}
+
+// What CLI11 says of a word that it does not know lists them all, backwards.
+std::string explain_misuse(const CLI::App& app, const CLI::ParseError& misuse) {
+  const CLI::App* command = &app;
+  std::string path = "vrampool";
+  while (command->remaining().empty() && !command->get_subcommands().empty()) {
+    command = command->get_subcommands().front();
+    path += ' ' + command->get_name();
+  }
+  std::string what = misuse.what();
+  if (!command->get_prefix_command() && !command->remaining().empty()) {
+    const std::string word = command->remaining().front();
+    const bool has_commands = !command->get_subcommands({}).empty();
+    if (word.starts_with('-') || has_commands) {
+      what = text("`{}` has no {} {}.{}", path, word.starts_with('-') ? "option" : "command",
+                  quote(word), suggestion(word, words_of(*command)));
+    }
+  }
+  return text("{}\nSee `{} --help`.", what, path);
 }
 
 int dispatch(int argc, char** argv) {
@@ -250,6 +357,7 @@ int dispatch(int argc, char** argv) {
     finish(top());
   });
   add_why(app);
+  add_history(app);
   add_set(app);
   add_trim(app);
   add_replay(app);
@@ -257,6 +365,7 @@ int dispatch(int argc, char** argv) {
     finish(doctor());
   });
   add_segment(app);
+  if (argc > 1 && std::string_view{argv[1]} == "--complete") return complete(app, {argv + 2, end});
   try {
     app.parse(static_cast<int>(tail - argv), argv);
   } catch (const CLI::RuntimeError& ended) {
@@ -264,9 +373,7 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& misuse) {
-    const auto chosen = app.get_subcommands();
-    tell(text("{}\nSee `vrampool {}--help`.", misuse.what(),
-              chosen.empty() ? "" : chosen.front()->get_name() + ' '));
+    tell(explain_misuse(app, misuse));
     return exit_usage;
   }
   if (!app.get_subcommands().empty()) return 0;

@@ -11,6 +11,8 @@ install(TARGETS vrampool EXPORT vrampool
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS cli vrampoold COMPONENT runtime)
+install(FILES cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME vrampool COMPONENT runtime)
 
 set(cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/vrampool)
 install(DIRECTORY libclient/include/ TYPE INCLUDE COMPONENT development)

@@ -1,16 +1,17 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
+find_package(SQLite3 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
 add_library(daemon STATIC daemon.cpp server.cpp standby.cpp)
-foreach(folder policy system transport jobs memory named report)
+foreach(folder policy system transport jobs history memory named queue report)
   add_subdirectory(${folder})
 endforeach()
 target_link_libraries(daemon
   PUBLIC policy device ipc metrics
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json ${SYSTEMD_LIBRARY})
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json SQLite::SQLite3 ${SYSTEMD_LIBRARY})
 # spdlog and toml++ are each compiled into one file, so the program needs neither's library.
 target_include_directories(daemon SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>

@@ -47,7 +47,8 @@ void reload(Server& server, const Setup& setup, Result<Config> config) {
   }
   if (config->setup != setup) {
     log_warning(
-        "A change of socket, state_dir, backend, metrics_listen or devices needs a restart.");
+        "A change of socket, state_dir, history_file, backend, metrics_listen or devices needs a "
+        "restart.");
   }
   server.reload(std::move(config->policy));
   log_info("Reloaded the policy.");
@@ -87,7 +88,7 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
   const bool own_socket = !activated;
   TRY_VALUE(listener, own_socket ? Socket::listen(setup.socket) : std::move(activated));
   server.emplace(loop, *backend, ordinals, *window, config.policy, std::move(state),
-                 std::move(listener));
+                 setup.history_file, std::move(listener));
   // Before the state folder is unlocked, so that it cannot be the next daemon's socket.
   const ScopeExit remove_socket{[&] {
     if (own_socket) unlink(setup.socket.c_str());
@@ -106,7 +107,7 @@ Result<> run_daemon(const std::function<Result<Config>()>& read_config) {
   notify_systemd("STOPPING=1");
   log_info("Stopping. Running jobs keep their memory, and the next daemon takes them over.");
   bound_the_stop();
-  server->mend_state();
+  server->prepare_to_stop();
   return {};
 }
 

@@ -25,6 +25,7 @@ int main(int argc, char** argv) {
   app.add_option("--config", file, "Settings in TOML. Flags go over them.")->type_name("FILE");
   add_flag("--socket", "socket", "PATH", "[$VRAMPOOL_SOCKET, or /run/vrampool/vrampool.sock]");
   add_flag("--state-dir", "state_dir", "DIR", "What the next daemon takes over [SOCKET.state]");
+  add_flag("--history-file", "history_file", "FILE", "The jobs that have ended [DIR/history.db]");
   add_flag("--metrics-listen", "metrics_listen", "HOST:PORT|off",
            "Where /metrics is served [127.0.0.1:9477]");
   add_flag("--backend", "backend", "cuda|host", "host pools ordinary memory, with no GPU [cuda]");

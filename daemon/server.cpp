@@ -14,13 +14,15 @@ constexpr Duration longest_poll_for_memory = 25ms;
 }  // namespace
 
 Server::Server(EventLoop& loop, Backend& backend, const std::vector<int>& ordinals,
-               RawReservation window, PoolPolicy policy, StateFolder state, UniqueFd socket)
+               RawReservation window, PoolPolicy policy, StateFolder state,
+               std::string history_file, UniqueFd socket)
     : loop_(loop),
       policy_(std::move(policy)),
       state_(std::move(state)),
       arbiter_(std::vector<Bytes>(ordinals.size())),
       devices_(scheduler_, backend, ordinals, arbiter_),
       chunks_(scheduler_, backend, arbiter_, devices_),
+      chronicle_(scheduler_, dispatcher_, arbiter_, roster_, std::move(history_file)),
       reporter_(scheduler_, arbiter_, roster_, devices_, catalog_, waits_, blockers_, state_,
                 backend.kind()),
       proposals_(scheduler_, dispatcher_, arbiter_, roster_, tickets_, policy_, failures_,
@@ -48,6 +50,7 @@ Result<> Server::start(std::string metrics_address, bool old_socket,
   on_ready_ = [this, wiped = old_socket && state_.is_new(), then = std::move(on_ready)] {
     // There may be clients of whom no lease tells. Those that run are about to come back.
     if (wiped) joining_.hold_back_newcomers(now() + 1s);
+    placements_.await_returns(wiped);
     then();
   };
   apply_policy();
@@ -55,6 +58,8 @@ Result<> Server::start(std::string metrics_address, bool old_socket,
   lifetimes_.restore(state_.segments_file(), take_stored_fds());
   state_.must_be_written.tell();
   refresh_accounts();
+  chronicle_.start();
+  devices_.identify();
 
   // A GPU that hangs must not keep the others closed, so each_second() opens in any case.
   const auto unmeasured = std::make_shared<size_t>(devices_.list().ids().size());
@@ -66,6 +71,18 @@ Result<> Server::start(std::string metrics_address, bool old_socket,
   next_second_ = now() + 1s;
   settle();
   return {};
+}
+
+Snapshot Server::snapshot() {
+  Snapshot snapshot = reporter_.snapshot();
+  placements_.describe(snapshot);
+  series_.apply(snapshot.jobs, now());
+  return snapshot;
+}
+
+void Server::prepare_to_stop() {
+  state_.mend();
+  chronicle_.finish();
 }
 
 void Server::open_for_clients() {
@@ -99,11 +116,17 @@ void Server::apply_accounts() {
   listener_.rename_users();
   roster_.update_all_terms();
   catalog_.update_owners();
+  placements_.review_needs();
 }
 
 void Server::refresh_accounts() {
   std::set<uid_t> present = catalog_.owners();
   for (const auto& [id, job] : roster_.jobs()) present.insert(job.user.uid);
+  for (const DeviceId id : devices_.list().ids()) {
+    for (const Outsider& each : devices_[id].processes()) {
+      if (each.uid) present.insert(*each.uid);
+    }
+  }
   accounts_.refresh(present);
 }
 
@@ -129,6 +152,8 @@ void Server::settle() {
     for (const Action& action : actions) carry_out(action);
     acted = !actions.empty() || now >= lifetimes_.due();
   }
+  placements_.advance(now);
+  chronicle_.write_if_due();
   devices_.measure_if_due(now);
   steps_.show_turns();
   blockers_.remind(tickets_, now);
@@ -159,8 +184,9 @@ TimePoint Server::next_poll(TimePoint now) const {
 }
 
 void Server::set_alarm(TimePoint now) {
-  const TimePoint at = std::min({next_second_, lifetimes_.due(), devices_.due(now),
-                                 operators_.due(), leases_.due(now), next_poll(now)});
+  const TimePoint at =
+      std::min({next_second_, lifetimes_.due(), devices_.due(now), operators_.due(),
+                leases_.due(now), placements_.due(), next_poll(now)});
   if (at >= alarm_at_) return;
   alarm_at_ = at;
   loop_.set_alarm(at, settling([this] { on_alarm(); }));
@@ -192,6 +218,7 @@ void Server::each_second() {
   // This also notes which jobs are active.
   for (const DeviceId id : devices_.list().ids()) hints_.read(id);
   failures_.review();
+  chronicle_.observe();
 }
 
 }  // namespace vrampool

@@ -17,6 +17,7 @@
 #include "daemon/named/opening.hpp"
 #include "daemon/report/queries.hpp"
 #include "daemon/transport/listener.hpp"
+#include "metrics/series_budget.hpp"
 
 namespace vrampool {
 
@@ -25,15 +26,16 @@ class Server final : private Scheduler {
  public:
   // `ordinals` are the pool's devices, and `window` the addresses of named segments.
   Server(EventLoop& loop, Backend& backend, const std::vector<int>& ordinals, RawReservation window,
-         PoolPolicy policy, StateFolder state, UniqueFd socket);
+         PoolPolicy policy, StateFolder state, std::string history_file, UniqueFd socket);
 
   // Takes over the last daemon's clients. `on_ready` is called once connections are accepted.
   // `old_socket` is one that earlier daemons may have served.
   Result<> start(std::string metrics_address, bool old_socket, std::function<void()> on_ready);
   void reload(PoolPolicy policy);
-  Snapshot snapshot() { return reporter_.snapshot(); }
-  // Writes the state folder again, if it has been full or gone.
-  void mend_state() { state_.mend(); }
+  // For the metrics.
+  Snapshot snapshot();
+  // Leaves the state folder and the history as the next daemon should find them.
+  void prepare_to_stop();
 
  private:
   TimePoint now() const override { return loop_.now(); }
@@ -73,12 +75,16 @@ class Server final : private Scheduler {
   Chunks chunks_;
   Catalog catalog_{arbiter_, roster_, policy_, state_};
   Waits waits_{scheduler_, dispatcher_, roster_, catalog_};
+  Chronicle chronicle_;
+  Placements placements_{scheduler_, dispatcher_, arbiter_, roster_,
+                         devices_,   chronicle_,  policy_,  state_};
 
   // What is told of it
   Blockers blockers_{scheduler_, arbiter_, roster_, devices_, catalog_, waits_};
   Reporter reporter_;
   Failures failures_{scheduler_, dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
-  Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_};
+  Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_, placements_, chronicle_};
+  SeriesBudget series_;
 
   // What changes it
   Proposals proposals_;

@@ -1,6 +1,8 @@
 // What memory is. The daemon and the client reach the driver only through this interface.
 #pragma once
 
+#include <sys/types.h>
+
 #include <memory>
 #include <span>
 #include <string>
@@ -83,6 +85,12 @@ struct DeviceInfo {
   Bytes granularity;
 };
 
+// As the driver counts it. The pid is that of the machine's first PID namespace.
+struct GpuProcess {
+  pid_t pid = 0;
+  Bytes bytes;
+};
+
 // Thread-safe.
 class Backend {
  public:
@@ -104,6 +112,9 @@ class Backend {
   virtual Result<UniqueFd> export_fd(const Handle& handle) = 0;
   // What all programs together use of the device, or nothing where that has no meaning.
   virtual Result<std::optional<Bytes>> used(int device) = 0;
+  // These two are for people to read, and give nothing where nvidia-smi would show nothing.
+  virtual std::optional<unsigned> index_of(int /*device*/) { return {}; }
+  virtual std::vector<GpuProcess> processes_on(int /*device*/) { return {}; }
 
   // The client's side.
 

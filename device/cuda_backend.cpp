@@ -110,11 +110,18 @@ class CudaBackend final : public Backend {
   }
 
   Result<std::optional<Bytes>> used(int device) override {
-    std::call_once(nvml_opened_, [this] { nvml_ = Nvml::open(); });
-    if (!nvml_) return nvml_.error();
+    if (!open_nvml()) return nvml_.error();
     // NVML's total includes what the driver sets aside, and CUDA's does not. They agree on free.
     TRY_VALUE(free, (*nvml_)->free_memory(infos_[device].uuid));
     return std::optional{infos_[device].total.beyond(free)};
+  }
+
+  std::optional<unsigned> index_of(int device) override {
+    return open_nvml() ? (*nvml_)->index_of(infos_[device].uuid) : std::nullopt;
+  }
+
+  std::vector<GpuProcess> processes_on(int device) override {
+    return open_nvml() ? (*nvml_)->processes_on(infos_[device].uuid) : std::vector<GpuProcess>{};
   }
 
   Result<Mapping> map(int device, Address at, Bytes size, const UniqueFd& fd) override {
@@ -273,6 +280,11 @@ class CudaBackend final : public Backend {
     Mutex mutex;
     std::vector<CUevent> spare_events GUARDED_BY(mutex);
   };
+
+  bool open_nvml() {
+    std::call_once(nvml_opened_, [this] { nvml_ = Nvml::open(); });
+    return !!nvml_;
+  }
 
   Result<> add_device(int ordinal) {
     Gpu& gpu = gpus_.emplace_back();

@@ -3,19 +3,23 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
+#include <algorithm>
 #include <array>
 
-#define VRAMPOOL_NVML_CALLS(X)           \
-  X(nvmlDeviceGetCount_v2)               \
-  X(nvmlDeviceGetHandleByIndex_v2)       \
-  X(nvmlDeviceGetHandleByUUID)           \
-  X(nvmlDeviceGetMaxMigDeviceCount)      \
-  X(nvmlDeviceGetMemoryInfo)             \
-  X(nvmlDeviceGetMigDeviceHandleByIndex) \
-  X(nvmlDeviceGetMigMode)                \
-  X(nvmlDeviceGetUUID)                   \
-  X(nvmlErrorString)                     \
-  X(nvmlInit_v2)                         \
+#define VRAMPOOL_NVML_CALLS(X)                \
+  X(nvmlDeviceGetComputeRunningProcesses_v3)  \
+  X(nvmlDeviceGetGraphicsRunningProcesses_v3) \
+  X(nvmlDeviceGetIndex)                       \
+  X(nvmlDeviceGetCount_v2)                    \
+  X(nvmlDeviceGetHandleByIndex_v2)            \
+  X(nvmlDeviceGetHandleByUUID)                \
+  X(nvmlDeviceGetMaxMigDeviceCount)           \
+  X(nvmlDeviceGetMemoryInfo)                  \
+  X(nvmlDeviceGetMigDeviceHandleByIndex)      \
+  X(nvmlDeviceGetMigMode)                     \
+  X(nvmlDeviceGetUUID)                        \
+  X(nvmlErrorString)                          \
+  X(nvmlInit_v2)                              \
   X(nvmlShutdown)
 
 #define NVML(call, ...) check(call(__VA_ARGS__), #call)
@@ -43,6 +47,16 @@ struct Nvml::Calls {
     if (code == NVML_SUCCESS) return {};
     return error(Status::driver, "{} failed: {}. Check that `nvidia-smi` works.", call,
                  nvmlErrorString(code));
+  }
+
+  Result<nvmlDevice_t> find(const std::string& uuid) const {
+    nvmlDevice_t device = nullptr;
+    nvmlReturn_t found = nvmlDeviceGetHandleByUUID(uuid.c_str(), &device);
+    // CUDA gives a MIG instance's UUID as it does a GPU's, and NVML knows it under another prefix.
+    if (found == NVML_ERROR_NOT_FOUND)
+      found = nvmlDeviceGetHandleByUUID(("MIG" + uuid.substr(3)).c_str(), &device);
+    TRY(check(found, "nvmlDeviceGetHandleByUUID"));
+    return device;
   }
 
   Result<std::string> uuid_of(nvmlDevice_t device) const {
@@ -92,15 +106,40 @@ Result<std::unique_ptr<Nvml>> Nvml::open() {
 }
 
 Result<Bytes> Nvml::free_memory(const std::string& uuid) const {
-  nvmlDevice_t device = nullptr;
-  nvmlReturn_t found = calls_->nvmlDeviceGetHandleByUUID(uuid.c_str(), &device);
-  // CUDA gives a MIG instance's UUID as it does a GPU's, and NVML knows it under another prefix.
-  if (found == NVML_ERROR_NOT_FOUND)
-    found = calls_->nvmlDeviceGetHandleByUUID(("MIG" + uuid.substr(3)).c_str(), &device);
-  TRY(calls_->check(found, "nvmlDeviceGetHandleByUUID"));
+  TRY_VALUE(device, calls_->find(uuid));
   nvmlMemory_t memory{};
   TRY(calls_->check(calls_->nvmlDeviceGetMemoryInfo(device, &memory), "nvmlDeviceGetMemoryInfo"));
   return Bytes{memory.free};
+}
+
+std::optional<unsigned> Nvml::index_of(const std::string& uuid) const {
+  nvmlDevice_t device = nullptr;
+  unsigned index = 0;
+  const bool found = calls_->nvmlDeviceGetHandleByUUID(uuid.c_str(), &device) == NVML_SUCCESS &&
+                     calls_->nvmlDeviceGetIndex(device, &index) == NVML_SUCCESS;
+  return found ? std::optional{index} : std::nullopt;
+}
+
+std::vector<GpuProcess> Nvml::processes_on(const std::string& uuid) const {
+  constexpr unsigned most_listed = 4096;
+  std::vector<GpuProcess> processes;
+  const auto device = calls_->find(uuid);
+  if (!device) return processes;
+  std::vector<nvmlProcessInfo_t> listed(most_listed);
+  for (const auto list : {calls_->nvmlDeviceGetComputeRunningProcesses_v3,
+                          calls_->nvmlDeviceGetGraphicsRunningProcesses_v3}) {
+    unsigned count = most_listed;
+    if (list(*device, &count, listed.data()) != NVML_SUCCESS) continue;
+    for (const nvmlProcessInfo_t& each : std::span{listed}.first(count)) {
+      const auto pid = static_cast<pid_t>(each.pid);
+      // One that does both is in both lists, with all its memory.
+      if (std::ranges::count(processes, pid, &GpuProcess::pid) != 0) continue;
+      // NVML_VALUE_NOT_AVAILABLE is the largest number there is.
+      const Bytes bytes{each.usedGpuMemory};
+      processes.push_back({pid, bytes <= max_size ? bytes : 0_B});
+    }
+  }
+  return processes;
 }
 
 Result<std::vector<MigGpu>> Nvml::gpus_in_mig_mode() const {

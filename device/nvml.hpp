@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/result.hpp"
+#include "device/backend.hpp"
 
 namespace vrampool {
 
@@ -20,6 +20,10 @@ class Nvml {
   ~Nvml();
 
   Result<Bytes> free_memory(const std::string& uuid) const;
+  // A MIG instance has none.
+  std::optional<unsigned> index_of(const std::string& uuid) const;
+  // Those that compute and those that draw, as far as NVML tells.
+  std::vector<GpuProcess> processes_on(const std::string& uuid) const;
   Result<std::vector<MigGpu>> gpus_in_mig_mode() const;
 
  private:

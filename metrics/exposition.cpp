@@ -124,7 +124,9 @@ void add_account(const Scope& scope, const Account& account) {
 }
 
 void add_device(const Scope& scope, const DeviceSnapshot& device) {
-  scope.with("model", device.name).gauge("info", 1, "Always 1. The labels describe the device.");
+  scope.with("gpu", device.index ? std::to_string(*device.index) : "")
+      .with("model", device.name)
+      .gauge("info", 1, "Always 1. The labels describe the device.");
   scope.one_of("health", device.health, "1 for the device's present health.");
   scope.gauge("total_bytes", device.total, "The device's memory.");
   scope.gauge("outside_bytes", device.outside, "Bytes in use, but not through the pool.");
@@ -133,6 +135,8 @@ void add_device(const Scope& scope, const DeviceSnapshot& device) {
   scope.gauge("reserved_bytes", device.reserved,
               "Bytes promised by guarantees and turns, and not held yet.");
   scope.gauge("free_bytes", device.free, "Bytes that nobody holds or was promised.");
+  scope.gauge("saved_bytes", device.saved,
+              "By how much the jobs hold less than the most that each has held.");
   scope.gauge("waiting_requests", device.waiting_requests, "Requests that wait now.");
   add_account(scope, device);
   scope.histogram("grant_duration_seconds", device.grant_latency,
@@ -147,6 +151,8 @@ void add_job_on_device(const Scope& scope, const JobOnDeviceSnapshot& on_device)
   add_account(scope, on_device);
   scope.gauge("ceiling_bytes", on_device.ceiling, "The most that the job may hold.");
   scope.gauge("guarantee_bytes", on_device.guarantee, "Bytes that the job can always get.");
+  scope.gauge("unused_guarantee_bytes", on_device.unused_guarantee ? on_device.guarantee : 0_B,
+              "The guarantee, on a device that the job has never used.");
   scope.gauge("claim_bytes", on_device.claim, "Bytes set aside for the job's turn; 0 outside one.");
   scope.gauge("peak_live_bytes", on_device.peak_live,
               "The sum of its clients' highest live bytes.");
@@ -183,7 +189,7 @@ size_t add_jobs(const Scope& scope, const std::vector<JobSnapshot>& jobs) {
   std::set<std::pair<std::string_view, std::string_view>> names;
   std::vector<const JobSnapshot*> largest_first;
   for (const JobSnapshot& job : jobs) {
-    if (names.emplace(job.user, job.name).second) {
+    if (names.emplace(job.user, job.name).second && job.may_have_series) {
       largest_first.push_back(&job);
     } else {
       add_to_rest(job);
@@ -220,6 +226,25 @@ void add_segments(const Scope& all, const std::vector<SegmentSnapshot>& segments
   }
 }
 
+// By user and not by job, since a sweep queues thousands.
+void add_queue(const Scope& all, const Snapshot& snapshot) {
+  std::map<std::pair<std::string_view, std::string_view>, std::pair<size_t, Duration>> groups;
+  for (const QueuedSnapshot& queued : snapshot.queue) {
+    auto& [count, longest] = groups[{queued.user, queued.reason.name}];
+    ++count;
+    longest = std::max(longest, queued.queued_for);
+  }
+  for (const auto& [labels, group] : groups) {
+    const Scope scope = all.with("user", labels.first).with("reason", labels.second);
+    scope.gauge("jobs", group.first, "Jobs that wait for the daemon to choose their GPUs.");
+    scope.gauge("longest_wait_seconds", group.second, "How long the oldest of them has waited.");
+  }
+  all.gauge("length", snapshot.queue.size(), "All the jobs that wait for their GPUs.");
+  all.counter("placed_total", snapshot.queue_activity.placed, "Jobs that were given their GPUs.");
+  all.counter("wait_seconds_total", snapshot.queue_activity.queued,
+              "Time that jobs have spent in the queue, those still in it too.");
+}
+
 }  // namespace
 
 std::string exposition(const Snapshot& snapshot) {
@@ -229,6 +254,7 @@ std::string exposition(const Snapshot& snapshot) {
   }
   const size_t summed = add_jobs({families, "vrampool_job_"}, snapshot.jobs);
   add_segments({families, "vrampool_segment_"}, snapshot.segments);
+  add_queue({families, "vrampool_queue_"}, snapshot);
 
   const Scope pool{families, "vrampool_"};
   pool.with("version", snapshot.version)

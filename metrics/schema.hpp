@@ -1,8 +1,9 @@
-// The JSON of a status and of a failure. The daemon writes by these lists, and the command reads by
-// them. A released name never changes.
+// The JSON of a status, a failure and the history. The daemon writes by these lists, and the
+// command reads by them. A released name never changes.
 #pragma once
 
 #include "metrics/failure_record.hpp"
+#include "metrics/job_record.hpp"
 #include "metrics/json.hpp"
 #include "metrics/snapshot.hpp"
 
@@ -23,11 +24,20 @@ void fields(Field field, Is<Usage> auto& usage) {
   }
 }
 
+void fields(auto field, Is<OutsiderSnapshot> auto& outsider) {
+  field("pid", outsider.pid);
+  field("name", outsider.name);
+  field("user", outsider.user);
+  field("used_bytes", outsider.bytes);
+}
+
 void fields(auto field, Is<DeviceSnapshot> auto& device) {
   field("uuid", device.uuid);
+  field("index", device.index);
   field("name", device.name);
   field("total_bytes", device.total);
   field("outside_bytes", device.outside);
+  field("outside_processes", device.outsiders);
   field("capacity_bytes", device.capacity);
   fields(field, device.usage);
   field("named_bytes", device.named);
@@ -44,6 +54,8 @@ void fields(auto field, Is<JobOnDeviceSnapshot> auto& on_device) {
   field("ceiling_bytes", on_device.ceiling);
   field("guarantee_bytes", on_device.guarantee);
   field("claim_bytes", on_device.claim);
+  field("seat_bytes", on_device.seat);
+  field("unused_guarantee", on_device.unused_guarantee);
   field("reclaimed_bytes", on_device.activity.reclaimed);
   field("waits", on_device.activity.waits);
   field("turns", on_device.activity.turns);
@@ -55,6 +67,7 @@ void fields(auto field, Is<ClientSnapshot> auto& client) {
   field("origin", client.origin);
   field("connected", client.connected);
   field("ignores_reclaim", client.ignores_reclaim);
+  field("held_bytes", client.held);
 }
 
 template <class Field>
@@ -68,6 +81,7 @@ void fields(Field field, Is<JobSnapshot> auto& job) {
   field("blocker", job.blocker);
   field("blocked_seconds", job.blocked_for);
   field("inactive_seconds", job.inactive_for);
+  field("age_seconds", job.age);
   field("steps", job.steps);
   field("clients", job.clients);
   field("devices", job.devices);
@@ -75,6 +89,27 @@ void fields(Field field, Is<JobSnapshot> auto& job) {
     const Usage usage = job.usage();
     fields(field, usage);
   }
+}
+
+void fields(auto field, Is<QueuedSnapshot> auto& queued) {
+  field("name", queued.name);
+  field("user", queued.user);
+  field("uid", queued.uid);
+  field("pid", queued.pid);
+  field("command", queued.command);
+  field("origin", queued.origin);
+  field("priority", queued.priority);
+  field("gpus", queued.gpus);
+  field("need_bytes", queued.need);
+  field("queued_seconds", queued.queued_for);
+  field("reason", queued.reason);
+  field("blocker", queued.blocker);
+}
+
+void fields(auto field, Is<HolderSnapshot> auto& holder) {
+  field("pid", holder.pid);
+  field("job", holder.job);
+  field("user", holder.user);
 }
 
 void fields(auto field, Is<SegmentSnapshot> auto& segment) {
@@ -92,6 +127,7 @@ void fields(auto field, Is<SegmentSnapshot> auto& segment) {
   field("address", segment.address);
   field("keep_seconds", segment.keep);
   field("clients", segment.clients);
+  field("holders", segment.holders);
   field("waiters", segment.waiters);
   field("filler_pid", segment.filler_pid);
   field("pinned_bytes", segment.pinned);
@@ -106,6 +142,7 @@ void fields(auto field, Is<Snapshot> auto& pool) {
   field("devices", pool.devices);
   field("jobs", pool.jobs);
   field("segments", pool.segments);
+  field("queue", pool.queue);
 }
 
 void fields(auto field, Is<FailureRecord> auto& failure) {
@@ -121,6 +158,54 @@ void fields(auto field, Is<FailureRecord> auto& failure) {
   field("message", failure.message);
   field("refusals", failure.refusals);
   field("recovered", failure.recovered);
+}
+
+void fields(auto field, Is<Consumption> auto& consumption) {
+  field("waited_seconds", consumption.waited);
+  field("held_gib_hours", consumption.held_gib_hours);
+  field("idle_gib_hours", consumption.idle_gib_hours);
+}
+
+void fields(auto field, Is<JobRecord> auto& job) {
+  field("name", job.name);
+  field("user", job.user);
+  field("uid", job.uid);
+  field("command", job.command);
+  field("origin", job.origin);
+  field("uuids", job.uuids);
+  field("indices", job.indices);
+  field("started", job.started);
+  field("ended", job.ended);
+  field("ending", job.ending);
+  field("exit_status", job.exit_status);
+  field("signal", job.signal);
+  field("peak_held_bytes", job.peak_held);
+  field("peak_live_bytes", job.peak_live);
+  field("floor_bytes", job.floor);
+  field("guarantee_bytes", job.guarantee);
+  fields(field, job.consumption);
+}
+
+void fields(auto field, Is<UserTotals> auto& totals) {
+  field("user", totals.user);
+  field("uid", totals.uid);
+  field("jobs", totals.jobs);
+  field("failed", totals.failed);
+  field("gpu_hours", totals.gpu_hours);
+  fields(field, totals.consumption);
+}
+
+void fields(auto field, Is<NextTime> auto& next) {
+  field("guarantee_bytes", next.guarantee);
+  field("peak_bytes", next.peak);
+  field("advice", next.advice);
+}
+
+void fields(auto field, Is<HistoryReport> auto& history) {
+  field("jobs", history.jobs);
+  field("users", history.users);
+  field("next_time", history.next_time);
+  field("trouble", history.trouble);
 }
 
 }  // namespace vrampool

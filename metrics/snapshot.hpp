@@ -11,6 +11,7 @@
 
 #include "base/time.hpp"
 #include "base/usage.hpp"
+#include "base/uuid.hpp"
 #include "metrics/open_enum.hpp"
 
 namespace vrampool {
@@ -52,9 +53,18 @@ inline constexpr std::array health_names{"ok", "slow", "lost", "degraded"};
 // How long a high-water mark is kept: longer than any usual scrape interval.
 constexpr Duration recent = 2min;
 
+// A process that has memory on a GPU, and is no client.
+struct OutsiderSnapshot {
+  pid_t pid = 0;
+  std::string name;  // this and the next are empty if the daemon cannot see the process
+  std::string user;
+  Bytes bytes;
+};
+
 // capacity = usage.held + named + reserved + free
 struct DeviceSnapshot {
   std::string uuid;
+  std::optional<unsigned> index;  // nvidia-smi's
   std::string name;
   Bytes total;    // of the hardware
   Bytes outside;  // in use, but not through the pool
@@ -71,6 +81,10 @@ struct DeviceSnapshot {
   Activity activity;
   Latencies grant_latency;                          // from a request's arrival to its reply
   std::map<std::string, Latencies> driver_latency;  // by call: create, export, release, measure
+  std::vector<OutsiderSnapshot> outsiders;          // largest first
+  Bytes saved;  // by how much its jobs hold less than the most that each has held
+
+  std::string label() const { return gpu_label(index, uuid); }
 };
 
 // A job on one device.
@@ -79,7 +93,9 @@ struct JobOnDeviceSnapshot {
   Usage usage;
   Bytes ceiling;  // the least of its limit and the pool's size
   Bytes guarantee;
-  Bytes claim;  // 0 outside a turn
+  Bytes claim;                    // 0 outside a turn
+  Bytes seat;                     // what the queue keeps for it, if the daemon chose this GPU
+  bool unused_guarantee = false;  // it has a guarantee here, and works elsewhere or not at all
   Bytes recent_peak_held;
   Bytes peak_live;  // the sum of its clients' own peaks
   uint64_t allocations = 0;
@@ -93,12 +109,16 @@ struct ClientSnapshot {
   std::string origin;      // the Slurm job or container
   bool connected = false;  // false: it is ending, or has not found a new daemon yet
   bool ignores_reclaim = false;
+  Bytes held;  // on all devices
 };
 
 // `admitting`: for its guarantee, or room for its context. `queued`: for a turn. `waiting`: for
 // memory.
 enum class JobState : uint8_t { running, admitting, queued, waiting };
 inline constexpr std::array job_state_names{"running", "admitting", "queued", "waiting"};
+
+// A job that has done nothing for this long is worth a remark, and is not expected to end.
+constexpr Duration long_inactive = 10min;
 
 struct JobSnapshot {
   std::string name;
@@ -110,16 +130,53 @@ struct JobSnapshot {
   std::string blocker;  // a sentence on what it waits for
   Duration blocked_for{};
   Duration inactive_for{};  // since it last allocated a block or ended a step
+  Duration age{};
   uint64_t steps = 0;
   uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
+  bool may_have_series = true;   // see SeriesBudget
   std::vector<ClientSnapshot> clients;
-  std::vector<JobOnDeviceSnapshot> devices;  // those that it has used, or has a guarantee on
+  std::vector<JobOnDeviceSnapshot>
+      devices;  // those that it has used, or has a guarantee or a seat on
 
   Usage usage() const {
     Usage total;
     for (const JobOnDeviceSnapshot& on_device : devices) total += on_device.usage;
     return total;
   }
+};
+
+// Why a `run` has no GPUs yet. `order`: there is room, and it is kept for one ahead of it. `cap`:
+// its user has all that they may.
+enum class QueueReason : uint8_t { room, order, cap };
+inline constexpr std::array queue_reason_names{"room", "order", "cap"};
+
+// A `run` that waits for the daemon to choose its GPUs. It is no job yet.
+struct QueuedSnapshot {
+  std::string name;
+  std::string user;
+  uid_t uid = 0;
+  pid_t pid = 0;
+  std::string command;
+  std::string origin;
+  int priority = 0;
+  uint64_t gpus = 0;
+  std::optional<Bytes> need;  // on each. Unset: a whole GPU.
+  Duration queued_for{};
+  OpenEnum<QueueReason, queue_reason_names> reason = QueueReason::room;
+  std::string blocker;
+};
+
+// Totals since the daemon started.
+struct QueueActivity {
+  uint64_t placed = 0;
+  Duration queued{};
+};
+
+// A process that has a named segment open.
+struct HolderSnapshot {
+  pid_t pid = 0;
+  std::string job;
+  std::string user;
 };
 
 // `filling`: not published yet. `removed`: its name is free, and its readers still map it.
@@ -144,6 +201,7 @@ struct SegmentSnapshot {
   uint64_t clients = 0;          // that have it open
   uint64_t waiters = 0;          // for its filler
   pid_t filler_pid = 0;
+  std::vector<HolderSnapshot> holders;
   std::map<std::string, Bytes> held;  // by the device's UUID
   Bytes pinned;                       // in host memory
 };
@@ -156,6 +214,8 @@ struct Snapshot {
   std::vector<DeviceSnapshot> devices;
   std::vector<JobSnapshot> jobs;
   std::vector<SegmentSnapshot> segments;
+  std::vector<QueuedSnapshot> queue;  // in order
+  QueueActivity queue_activity;
 };
 
 }  // namespace vrampool

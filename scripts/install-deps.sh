@@ -156,7 +156,7 @@ for group in "${@:-build}"; do
       need_packages g++ make cmake ninja-build pkgconf flatbuffers-compiler libflatbuffers-dev \
         libcli11-dev libfmt-dev libspdlog-dev libsystemd-dev libtomlplusplus-dev \
         nlohmann-json3-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev zlib1g-dev \
-        libncurses-dev
+        libncurses-dev libsqlite3-dev
       need_boost
       need_cuda_headers
       ;;

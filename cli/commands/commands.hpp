@@ -11,8 +11,13 @@ namespace vrampool::cli {
 
 // ---- Running a job
 
+// As env(1) and timeout(1) do, so that it can be told from the command's own status.
+constexpr int exit_run_failure = 125;
+
 struct RunOptions {
   JobChoice job;
+  // How many the daemon is to choose, if any.
+  size_t gpus = 0;
   std::vector<std::string> command;
   bool standalone = false;
   std::string record;
@@ -34,6 +39,7 @@ Result<> replay(const ReplayOptions& options);
 // ---- Looking at the pool
 
 struct StatusOptions {
+  std::string job;
   bool json = false;
 };
 Result<> status(const StatusOptions& options);
@@ -44,8 +50,19 @@ struct WhyOptions {
 };
 Result<> why(const WhyOptions& options);
 
+struct HistoryOptions {
+  std::string job;
+  Duration since{};
+  std::optional<size_t> last;
+  bool json = false;
+};
+Result<> history(const HistoryOptions& options);
+
 Result<> top();
 Result<> doctor();
+
+// For the shell's completion: those of the jobs, or of the caller's segments.
+std::vector<std::string> names_in_pool(bool of_segments);
 
 // ---- Changing it
 

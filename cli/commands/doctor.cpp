@@ -59,7 +59,7 @@ std::optional<Snapshot> check_daemon(Report& report) {
   for (const DeviceSnapshot& device : pool->devices) {
     if (device.health == Health::ok) continue;
     report.add(Verdict::failed, "daemon",
-               text("{} is {}: {}\nSee `nvidia-smi`, and the Xid lines of `dmesg`.", device.uuid,
+               text("{} is {}: {}\nSee `nvidia-smi`, and the Xid lines of `dmesg`.", device.label(),
                     device.health, device.trouble));
   }
   return *pool;

@@ -16,7 +16,7 @@ namespace {
 
 // "train" for `python train.py` and `python -m train`, and otherwise the program's name. Everyone
 // sees it, so it is never the value of an option or of a variable.
-std::string program_of(const std::vector<std::string>& command) {
+Program program_of(const std::vector<std::string>& command) {
   std::string module;
   bool under_python = false;
   std::string_view previous;
@@ -26,13 +26,15 @@ std::string program_of(const std::vector<std::string>& command) {
     // An argument of `sh -c` can be "TOKEN=... python train.py".
     const std::filesystem::path word = argument.substr(argument.find_last_of(" \t\n") + 1);
     const bool is_value = word.native().find('=') != std::string::npos ||
-                          (!module.empty() && previous.starts_with('-'));
-    if (word.extension() == ".py" && !is_value) return printable(word.stem().native(), 64);
+                          (!module.empty() && previous.starts_with('-') &&
+                           previous.find('=') == std::string_view::npos);
+    if (word.extension() == ".py" && !is_value) return {printable(word.stem().native(), 64)};
     under_python = under_python || word.filename().native().starts_with("python");
     previous = argument;
   }
-  if (!module.empty()) return printable(module, 64);
-  return printable(std::filesystem::path{command.front()}.filename().native(), 64);
+  if (!module.empty()) return {printable(module, 64)};
+  return {printable(std::filesystem::path{command.front()}.filename().native(), 64),
+          /*is_vague=*/true};
 }
 
 Result<Environment> command_environment(const Keeper& keeper) {
@@ -48,6 +50,7 @@ Result<Environment> command_environment(const Keeper& keeper) {
   }
   variables["VRAMPOOL_JOB"] = keeper.job_name();
   variables[JobOptions::variable_of("job", OuterJob::prefix)] = keeper.job_name();
+  if (!keeper.seating().mask().empty()) variables[visible_devices] = keeper.seating().mask();
   // The command may change its folder.
   std::error_code failure;
   variables["VRAMPOOL_SOCKET"] = std::filesystem::absolute(keeper.socket_path(), failure);
@@ -87,7 +90,7 @@ Result<> add_recording(Environment& variables, const std::string& path) {
 
 void await_news(const Signals& signals, const Keeper& keeper) {
   std::array<pollfd, 2> watched{{{signals.fd(), POLLIN}, {keeper.fd(), POLLIN}}};
-  poll(watched.data(), watched.size(), keeper.fd() < 0 ? 20 : keeper.is_queued() ? -1 : 1000);
+  poll(watched.data(), watched.size(), keeper.rest());
 }
 
 // The terminal signals the whole foreground group, so the command has those already: a second
@@ -104,7 +107,11 @@ Result<int> await_admission(const Signals& signals, Keeper& keeper, PrivateDaemo
     await_news(signals, keeper);
     if (const int signal = signals.take_fatal()) return signal;
     if (daemon != nullptr) TRY(daemon->check_running());
-    TRY(keeper.advance());
+    // Ctrl-C also ends the child that lists the GPUs.
+    if (const auto advanced = keeper.advance(); !advanced) {
+      if (const int signal = signals.take_fatal()) return signal;
+      return advanced.error();
+    }
   }
   return 0;
 }
@@ -125,6 +132,15 @@ int await_command(pid_t command, const Signals& signals, Keeper& keeper, Private
   }
 }
 
+Result<int> run_command(const RunOptions& options, const Signals& signals, Keeper& keeper,
+                        PrivateDaemon* daemon) {
+  TRY_VALUE(environment, command_environment(keeper));
+  TRY(add_python_hook(environment, keeper.backend()));
+  if (!options.record.empty()) TRY(add_recording(environment, options.record));
+  TRY_VALUE(command, start_child({options.command, environment}, signals));
+  return await_command(command, signals, keeper, daemon);
+}
+
 // Gives a wait status, after the private daemon is gone.
 Result<int> run_job(const RunOptions& options) {
   TRY_VALUE(signals, Signals::intercept());
@@ -134,7 +150,7 @@ Result<int> run_job(const RunOptions& options) {
     daemon = std::move(started);
   }
   Keeper keeper{daemon ? daemon->socket() : socket_path_from_environment(), options.job,
-                program_of(options.command)};
+                program_of(options.command), options.gpus};
   auto interruption = await_admission(signals, keeper, daemon.get());
   if (interruption.status() == Status::no_daemon && !daemon) {
     return error(Status::no_daemon, "{} `run --standalone` needs none.",
@@ -143,11 +159,9 @@ Result<int> run_job(const RunOptions& options) {
   if (!interruption) return interruption;
   if (*interruption != 0) return W_EXITCODE(0, *interruption);
 
-  TRY_VALUE(environment, command_environment(keeper));
-  TRY(add_python_hook(environment, keeper.backend()));
-  if (!options.record.empty()) TRY(add_recording(environment, options.record));
-  TRY_VALUE(command, start_child({options.command, environment}, signals));
-  return await_command(command, signals, keeper, daemon.get());
+  auto status = run_command(options, signals, keeper, daemon.get());
+  if (!daemon) keeper.leave(status ? *status : W_EXITCODE(exit_run_failure, 0));
+  return status;
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/pool.hpp"
-#include "cli/commands/status.hpp"
+#include "cli/commands/tables.hpp"
 #include "cli/formats/npy_data.hpp"
 #include "cli/formats/output_file.hpp"
 #include "cli/terminal/progress.hpp"

@@ -1,188 +1,165 @@
-#include "cli/commands/status.hpp"
-
 #include <algorithm>
+#include <set>
 
-#include "base/array.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/pool.hpp"
+#include "cli/commands/tables.hpp"
+#include "cli/terminal/spelling.hpp"
 #include "cli/terminal/terminal.hpp"
+#include "metrics/phrases.hpp"
 
 namespace vrampool::cli {
 namespace {
 
-constexpr auto right = Table::Align::right;
-// A job that has done nothing for this long is worth a remark.
-constexpr Duration long_inactive = 10min;
+std::string line(const std::string& remark) { return printable(remark, 1000) + '\n'; }
 
-// An empty cell, so that a column of zeros is left out.
-std::string unless_zero(Bytes size) { return size ? to_text(size) : ""; }
-std::string unless_zero(int64_t count) { return count != 0 ? std::to_string(count) : ""; }
-
-std::string usage_bar(const DeviceSnapshot& device) {
-  const auto fraction = [&](Bytes part) {
-    return static_cast<double>(part.count()) /
-           static_cast<double>(std::max(device.capacity, 1_B).count());
-  };
-  return bar(20, fraction(device.usage.live + device.named),
-             fraction(device.usage.held - device.usage.live));
+// With an empty line between each two.
+std::string paragraphs(std::initializer_list<std::string> parts) {
+  std::string whole;
+  for (const std::string& part : parts) whole += (whole.empty() || part.empty() ? "" : "\n") + part;
+  return whole;
 }
 
-std::string device_table(const Snapshot& pool) {
-  Table table{{{"DEVICE"},
-               {"NAME"},
-               {"# LIVE  = HELD"},
-               {"CAPACITY", right},
-               {"HELD", right},
-               {"LIVE", right},
-               {"FRAG", right},
-               {"NAMED", right},
-               {"RESERVED", right},
-               {"FREE", right},
-               {"OUTSIDE", right}}};
-  for (const DeviceSnapshot& device : pool.devices) {
-    table.add_row({short_uuid(device.uuid), device.name, usage_bar(device),
-                   to_text(device.capacity), to_text(device.usage.held), to_text(device.usage.live),
-                   fragmentation(device.usage), unless_zero(device.named),
-                   unless_zero(device.reserved), to_text(device.free),
-                   unless_zero(device.outside)});
+std::string on_unused_guarantee(const JobSnapshot& job, const Snapshot& pool) {
+  std::string gpus;
+  Bytes sum;
+  size_t in_use = 0;
+  for (const JobOnDeviceSnapshot& there : job.devices) {
+    const auto device = std::ranges::find(pool.devices, there.uuid, &DeviceSnapshot::uuid);
+    in_use += there.unused_guarantee ? 0 : 1;
+    if (!there.unused_guarantee || device == pool.devices.end()) continue;
+    gpus += (gpus.empty() ? "" : ", ") +
+            (device->index ? std::to_string(*device->index) : short_uuid(there.uuid));
+    sum += there.guarantee;
   }
-  return table.render();
-}
-
-std::string option_of(const JobSnapshot& job, const std::string& key) {
-  const auto option = job.options.find(key);
-  return option == job.options.end() || lowercase(option->second) == "none" ? "" : option->second;
-}
-
-// The newest client's, since the first is often `vrampool run`.
-std::string pids(const JobSnapshot& job) {
-  if (job.clients.empty()) return "";
-  const size_t others = job.clients.size() - 1;
-  return unless_zero(job.clients.back().pid) + (others > 0 ? text(" +{}", others) : "");
-}
-
-std::string job_table(const Snapshot& pool) {
-  Table table{{{"JOB"},
-               {"USER"},
-               {"PID"},
-               {"DEVICE"},
-               {"STATE"},
-               {"HELD", right},
-               {"LIVE", right},
-               {"IDLE", right},
-               {"FRAG", right},
-               {"LIMIT", right},
-               {"GUARANTEE", right},
-               {"PEAK", right},
-               {"PRIORITY", right},
-               {"STEPS", right}}};
-  for (const JobSnapshot& job : pool.jobs) {
-    for (const JobOnDeviceSnapshot& on_device :
-         job.devices.empty() ? std::vector{JobOnDeviceSnapshot{}} : job.devices) {
-      const std::string limit = option_of(job, "limit");
-      table.add_row({job.name, job.user, pids(job),
-                     pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
-                     on_device.claim && job.state == JobState::running ? "in turn" : job.state.name,
-                     to_text(on_device.usage.held), to_text(on_device.usage.live),
-                     to_text(on_device.usage.idle), fragmentation(on_device.usage),
-                     limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling),
-                     unless_zero(on_device.guarantee), option_of(job, "peak"),
-                     unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
-    }
-  }
-  return table.render();
+  if (!sum) return "";
+  return line(text("{} keeps {} from others with a guarantee that it has never used, on GPU {}. {}",
+                   job.name, sum, gpus,
+                   in_use != 0 ? text("Next time start it with `run --gpus {}`.", in_use)
+                               : "`vrampool set` can take that away."));
 }
 
 // What an operator should look at.
-std::string remarks(const Snapshot& pool) {
+std::string remarks_on_jobs(const Snapshot& pool) {
   std::string lines;
-  const auto add = [&](const std::string& line) { lines += printable(line, 1000) + '\n'; };
-  for (const DeviceSnapshot& device : pool.devices) {
-    if (device.health == Health::ok) continue;
-    add(text("{} is {}: {}", device.uuid, device.health, device.trouble));
-  }
   for (const JobSnapshot& job : pool.jobs) {
     const Bytes held = job.usage().held;
     if (!job.blocker.empty()) {
-      add(text("{}, {} for {}: {}", job.name, job.state, job.blocked_for, job.blocker));
+      lines += line(text("{}, {} for {}: {}", job.name, job.state, job.blocked_for, job.blocker));
     } else if (held && job.inactive_for >= long_inactive) {
-      add(text("{} holds {}, and has allocated nothing for {}.", job.name, held, job.inactive_for));
+      lines += line(
+          text("{} holds {}, and has allocated nothing for {}.", job.name, held, job.inactive_for));
     }
+    lines += on_unused_guarantee(job, pool);
     for (const ClientSnapshot& client : job.clients) {
       if (client.ignores_reclaim) {
-        add(text("{}: process {} does not give idle memory back. It may be stopped.", job.name,
-                 client.pid));
+        lines += line(text("{}: process {} does not give idle memory back. It may be stopped.",
+                           job.name, client.pid));
       } else if (!client.connected) {
-        add(text("{}: process {} is not connected, and keeps its memory until it ends.", job.name,
-                 client.pid));
+        lines += line(text("{}: process {} is not connected, and keeps its memory until it ends.",
+                           job.name, client.pid));
       }
     }
   }
-  return lines.empty() ? lines : '\n' + lines;
+  return lines;
 }
 
-std::string render_status(const Snapshot& pool) {
+std::string remarks_on_devices(const Snapshot& pool) {
+  std::string lines;
+  for (const DeviceSnapshot& device : pool.devices) {
+    if (device.health != Health::ok)
+      lines += line(text("{} is {}: {}", device.label(), device.health, device.trouble));
+  }
+  return lines;
+}
+
+// A sweep's jobs all wait for the same, so only each user's first is explained.
+std::string remarks_on_queue(const Snapshot& pool, const std::string& job = {}) {
+  std::string lines;
+  std::set<uid_t> explained;
+  for (const QueuedSnapshot& each : pool.queue) {
+    if ((!job.empty() && !goes_by(each.name, job)) || !explained.insert(each.uid).second) continue;
+    lines += line(text("{} of {}: {}", each.name, each.user, each.blocker));
+  }
+  return lines;
+}
+
+std::string remarks_on_segments(const Snapshot& pool) {
+  std::string lines;
+  for (const SegmentSnapshot& segment : pool.segments) {
+    if (segment.state != SegmentState::removed || segment.holders.empty()) continue;
+    lines += line(text("Segment {} is removed, and kept by {}.", quote(segment.name),
+                       describe(segment.holders)));
+  }
+  return lines;
+}
+
+std::string render_pool(const Snapshot& pool) {
   std::string heading =
       text("vrampoold {}, {} backend, up {}", pool.version, pool.backend, pool.uptime);
   if (!pool.metrics_address.empty()) heading += text(", http://{}/metrics", pool.metrics_address);
-  return text(
-      "{}\n\n{}\n{}{}{}", printable(heading), device_table(pool),
-      pool.jobs.empty() ? "No jobs. Start one with `vrampool run -- COMMAND`.\n" : job_table(pool),
-      pool.segments.empty() ? "" : '\n' + segment_table(pool), remarks(pool));
+  return paragraphs(
+      {line(heading), device_table(pool),
+       pool.jobs.empty() ? "No jobs. Start one with `vrampool run -- COMMAND`.\n" : job_table(pool),
+       queue_table(pool), segment_table(pool), outsider_table(pool),
+       remarks_on_devices(pool) + remarks_on_jobs(pool) + remarks_on_queue(pool) +
+           remarks_on_segments(pool)});
+}
+
+// `pool` has no other running jobs.
+std::string render_job(Snapshot pool, const std::string& name) {
+  std::string headings;
+  for (const JobSnapshot& job : pool.jobs) {
+    std::string options;
+    for (const auto& [key, value] : job.options) options += text(" --{} {}", key, value);
+    headings += line(text("Job {} of {}, {} old{}{}", quote(job.name), job.user, job.age,
+                          options.empty() ? "" : ", with", options));
+  }
+  std::erase_if(pool.segments, [&](const SegmentSnapshot& segment) {
+    return std::ranges::none_of(segment.holders,
+                                [&](const auto& each) { return goes_by(each.job, name); });
+  });
+  return paragraphs({headings, job_table(pool), process_table(pool), queue_table(pool, name),
+                     segment_table(pool), remarks_on_jobs(pool) + remarks_on_queue(pool, name)});
+}
+
+std::vector<std::string> job_names(const Snapshot& pool) {
+  std::set<std::string> names;
+  for (const JobSnapshot& job : pool.jobs) names.insert(job.name);
+  for (const QueuedSnapshot& queued : pool.queue) names.insert(queued.name);
+  return {names.begin(), names.end()};
 }
 
 }  // namespace
 
-std::string fragmentation(const Usage& usage) {
-  return text("{:.1f}%", usage.fragmentation() * 100);
-}
-
-std::string short_uuid(const std::string& uuid) { return uuid.substr(0, 12); }
-
-std::string segment_table(const Snapshot& pool) {
-  if (pool.segments.empty()) return "";
-  Table table{{{"SEGMENT"},
-               {"USER"},
-               {"MODE"},
-               {"STATE"},
-               {"ARRAY"},
-               {"DEVICES"},
-               {"SIZE", right},
-               {"MAX", right},
-               {"HELD", right},
-               {"IN HOST", right},
-               {"CLIENTS", right},
-               {"WAITERS", right},
-               {"KEEP", right}}};
-  for (const SegmentSnapshot& segment : pool.segments) {
-    Bytes held;
-    for (const auto& [uuid, on_device] : segment.held) held += on_device;
-    const size_t count = segment.held.size();
-    const std::string devices = count > 1    ? text("{} on {}", segment.placement, count)
-                                : count == 1 ? short_uuid(segment.held.begin()->first)
-                                             : "";
-    const bool known = segment.state == SegmentState::published || !segment.shape.empty();
-    table.add_row({segment.name, segment.user, text("{:04o}", segment.mode),
-                   segment.filler_pid != 0 ? text("{} (pid {})", segment.state, segment.filler_pid)
-                                           : segment.state.name,
-                   known ? text("{} {}", segment.dtype, shape_text(segment.shape)) : "",
-                   pool.devices.size() > 1 ? devices : "", to_text(segment.size),
-                   segment.max_size > segment.size ? to_text(segment.max_size) : "", to_text(held),
-                   unless_zero(segment.pinned), std::to_string(segment.clients),
-                   unless_zero(static_cast<int64_t>(segment.waiters)),
-                   !segment.keep        ? "forever"
-                   : *segment.keep > 0s ? to_text(*segment.keep)
-                                        : ""});
+std::vector<std::string> names_in_pool(bool of_segments) {
+  const auto pool = fetch_status();
+  if (!pool) return {};
+  if (!of_segments) return job_names(*pool);
+  std::vector<std::string> names;
+  for (const SegmentSnapshot& segment : pool->segments) {
+    if (segment.uid == getuid()) names.push_back(segment.name);
   }
-  return table.render();
+  return names;
 }
 
 Result<> status(const StatusOptions& options) {
   TRY_VALUE(json, fetch_json(wire::GetStatusT{}));
-  if (options.json) return print(json);
+  if (options.json && options.job.empty()) return print(json);
   TRY_VALUE(pool, parse_status(json));
-  return print(render_status(pool));
+  if (options.job.empty()) return print(render_pool(pool));
+
+  const std::vector<std::string> names = job_names(pool);
+  if (std::ranges::none_of(names, [&](const auto& name) { return goes_by(name, options.job); })) {
+    return error(
+        Status::not_found,
+        "No job named {} is running or queued.{} `vrampool history` has those that have ended.",
+        quote(options.job), suggestion(options.job, names));
+  }
+  if (options.json) return print(narrow_status(json, options.job));
+  std::erase_if(pool.jobs, [&](const JobSnapshot& job) { return !goes_by(job.name, options.job); });
+  return print(render_job(std::move(pool), options.job));
 }
 
 }  // namespace vrampool::cli

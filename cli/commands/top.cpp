@@ -11,7 +11,8 @@
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/pool.hpp"
-#include "cli/commands/status.hpp"
+#include "cli/commands/tables.hpp"
+#include "metrics/phrases.hpp"
 
 namespace vrampool::cli {
 namespace {
@@ -165,10 +166,10 @@ void draw_segment(Screen& screen, const SegmentSnapshot& segment, Bytes held, By
 void draw_device(Screen& screen, const DeviceSnapshot& device, const Snapshot& pool) {
   screen.new_line();
   screen.new_line();
-  screen.rest(
-      text("{}  {}: {} free of {}{}", short_uuid(device.uuid), device.name, device.free,
-           device.capacity, device.outside ? text(", {} outside the pool", device.outside) : ""),
-      A_BOLD | colored(COLOR_CYAN));
+  screen.rest(text("{}{}  {}: {} free of {}{}", device.index ? text("GPU {}  ", *device.index) : "",
+                   short_uuid(device.uuid), device.name, device.free, device.capacity,
+                   device.outside ? text(", {} outside the pool", device.outside) : ""),
+              A_BOLD | colored(COLOR_CYAN));
   if (device.health != Health::ok) {
     screen.new_line();
     screen.rest(text("  {}: {}", device.health, device.trouble), colored(COLOR_RED));
@@ -184,6 +185,27 @@ void draw_device(Screen& screen, const DeviceSnapshot& device, const Snapshot& p
   for (const SegmentSnapshot& segment : pool.segments) {
     const auto held = segment.held.find(device.uuid);
     if (held != segment.held.end()) draw_segment(screen, segment, held->second, device.capacity);
+  }
+  for (const OutsiderSnapshot& outsider : device.outsiders) {
+    screen.new_line();
+    screen.cell("  " + describe(outsider), name_width() + 1 + bar_width(), A_DIM);
+    screen.cell(to_text(outsider.bytes), size_width, A_DIM, Align::right);
+    screen.cell("", live_width() + ratio_width + 2);
+    screen.rest("outside the pool", A_DIM);
+  }
+}
+
+void draw_queue(Screen& screen, const std::vector<QueuedSnapshot>& queue) {
+  if (queue.empty()) return;
+  screen.new_line();
+  screen.new_line();
+  screen.rest(text("Queued for GPUs: {}", queue.size()), A_BOLD | colored(COLOR_CYAN));
+  for (size_t place = 0; place < queue.size(); ++place) {
+    const QueuedSnapshot& each = queue[place];
+    screen.new_line();
+    screen.cell(text("  {}. {}/{}", place + 1, each.user, each.name), name_width() + 1);
+    screen.cell(need_of(each), bar_width() + size_width + live_width() + ratio_width + 2);
+    screen.rest(text("{} {}", each.reason, each.queued_for), colored(COLOR_YELLOW));
   }
 }
 
@@ -210,6 +232,7 @@ void draw_pool(Screen& screen, Snapshot pool) {
     }
     draw_job(screen, job, {}, 0_B);
   }
+  draw_queue(screen, pool.queue);
 }
 
 // Gives the number of lines, in view or not.

@@ -1,6 +1,5 @@
 #include <algorithm>
-#include <array>
-#include <ctime>
+#include <map>
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
@@ -12,18 +11,10 @@ namespace {
 
 constexpr size_t most_shown = 10;
 
-std::string local_time(std::time_t time) {
-  std::tm parts{};
-  localtime_r(&time, &parts);
-  std::array<char, 64> shown{};
-  std::strftime(shown.data(), shown.size(), "%F %T %Z", &parts);
-  return shown.data();
-}
-
 std::string render(const FailureRecord& failure) {
-  return text("{}  job {} of {}, process {}{}  ({}{}{})\n{}{}", local_time(failure.time),
-              quote(failure.job), printable(failure.user), failure.pid,
-              failure.origin.empty() ? "" : " in " + printable(failure.origin),
+  return text("{}  job {} of {}, process {}{}  ({}{}{})\n{}{}",
+              local_time(failure.time, "%F %T %Z"), quote(failure.job), printable(failure.user),
+              failure.pid, failure.origin.empty() ? "" : " in " + printable(failure.origin),
               printable(failure.cause),
               failure.refusals > 1 ? text(", the last of {} refusals", failure.refusals) : "",
               failure.recovered ? "; it went on" : "",
@@ -41,10 +32,15 @@ Result<> why(const WhyOptions& options) {
     return print(text("No failure{} is on record.\n",
                       options.job.empty() ? "" : " of a job named " + quote(options.job)));
   }
-  // Probes make way for failures. The latest comes last, next to the prompt.
+  // Probes make way for failures, and the many of one name for the few of another. The latest comes
+  // last, next to the prompt.
   const size_t hidden = failures.size() - std::min(failures.size(), most_shown);
   while (failures.size() > most_shown) {
-    failures.erase(std::ranges::max_element(failures, {}, &FailureRecord::recovered));
+    std::map<std::pair<uid_t, std::string_view>, size_t> counts;
+    for (const FailureRecord& each : failures) ++counts[{each.uid, stem_of(each.job)}];
+    failures.erase(std::ranges::max_element(failures, {}, [&](const FailureRecord& each) {
+      return std::pair{each.recovered, counts.at({each.uid, stem_of(each.job)})};
+    }));
   }
   std::string output = hidden > 0 ? text("`why --json` has {} more.\n", hidden) : "";
   for (const FailureRecord& failure : failures) {

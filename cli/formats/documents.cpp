@@ -1,5 +1,6 @@
 #include "cli/formats/documents.hpp"
 
+#include "base/text.hpp"
 #include "metrics/schema.hpp"
 
 namespace vrampool::cli {
@@ -22,6 +23,20 @@ Result<Snapshot> parse_status(const std::string& json) { return parse<Snapshot>(
 
 Result<std::vector<FailureRecord>> parse_failures(const std::string& json) {
   return parse<std::vector<FailureRecord>>(json, "/failures");
+}
+
+Result<HistoryReport> parse_history(const std::string& json) {
+  return parse<HistoryReport>(json, "");
+}
+
+std::string narrow_status(const std::string& status, const std::string& job) {
+  Json whole = Json::parse(status);
+  for (const char* list : {"jobs", "queue"}) {
+    if (!whole.contains(list)) continue;
+    std::erase_if(whole[list].get_ref<Json::array_t&>(),
+                  [&](const Json& each) { return !goes_by(each.value("name", ""), job); });
+  }
+  return to_line(whole) + '\n';
 }
 
 std::string segments_json(const std::string& status) {

@@ -3,6 +3,7 @@
 
 #include "base/result.hpp"
 #include "metrics/failure_record.hpp"
+#include "metrics/job_record.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool::cli {
@@ -10,8 +11,11 @@ namespace vrampool::cli {
 // What metrics/schema.hpp does not list keeps its default.
 Result<Snapshot> parse_status(const std::string& json);
 Result<std::vector<FailureRecord>> parse_failures(const std::string& json);
-// The part of a status that lists the segments. parse_status() has accepted it.
+Result<HistoryReport> parse_history(const std::string& json);
+// These take a status that parse_status() has accepted. The part that lists the segments:
 std::string segments_json(const std::string& status);
+// The whole, with only the jobs that go by this name, running or queued:
+std::string narrow_status(const std::string& status, const std::string& job);
 
 struct ReplayReport {
   std::string job;

@@ -1,22 +1,36 @@
 #include "cli/launch/keeper.hpp"
 
+#include <sys/wait.h>
+
 #include "cli/terminal/terminal.hpp"
-#include "device/open_backend.hpp"
+#include "ipc/identity.hpp"
 #include "libclient/link/greeting.hpp"
-#include "libclient/link/holdings.hpp"
 
 namespace vrampool::cli {
 namespace {
 
 constexpr Duration report_interval = 1min;
+// There may be thousands in the queue. The next daemon waits for them for four times as long.
+constexpr Duration queue_interval = 250ms;
+constexpr Duration record_patience = 2s;
+// The Hello is 1.
+constexpr RequestId place_request{2};
+constexpr RequestId end_request{3};
 
 }  // namespace
 
-Keeper::Keeper(std::string socket, JobChoice job, std::string program)
+Keeper::Keeper(std::string socket, JobChoice job, Program program, size_t gpus)
     : path_(std::move(socket)),
       program_(std::move(program)),
       membership_(std::move(job), tell),
+      seating_(gpus),
       search_(successor_patience) {}
+
+int Keeper::rest() const {
+  if (fd() >= 0) return welcomed() ? -1 : 1000;
+  const auto time = std::chrono::ceil<std::chrono::milliseconds>(next_attempt_ - Clock::now());
+  return static_cast<int>(std::max<int64_t>(time.count(), 0));
+}
 
 JobOptions Keeper::job_options() const {
   JobOptions options = membership_.job_options().value();
@@ -25,9 +39,10 @@ JobOptions Keeper::job_options() const {
 }
 
 Result<> Keeper::connect() {
-  next_attempt_ = Clock::now() + SuccessorSearch::interval;
+  next_attempt_ =
+      Clock::now() + (needs_seats() && welcomed() ? queue_interval : SuccessorSearch::interval);
   TRY_VALUE(socket, Socket::connect(path_));
-  TRY(say_hello(socket));
+  TRY(say_hello(socket, /*queues=*/needs_seats()));
   socket_ = std::move(socket);
   connected_at_ = Clock::now();
   return {};
@@ -43,6 +58,7 @@ Result<> Keeper::advance() {
   }
   if (const auto received = receive_all(); !received) {
     socket_.close();
+    is_in_ = false;
     return recover_from(received.error());
   }
   return welcomed() ? Result<>{} : check_patience(Clock::now() - *connected_at_);
@@ -50,6 +66,13 @@ Result<> Keeper::advance() {
 
 // Gives the failure back unless there is to be another attempt.
 Result<> Keeper::recover_from(const Error& failure) {
+  // Until its Hello is read it counts among the user's clients, which a large sweep can fill.
+  if (std::exchange(turned_away_, false) && needs_seats()) {
+    if (++times_turned_away_ * queue_interval == 10s)
+      tell("Waiting to connect. " + failure.message);
+    next_attempt_ = Clock::now() + queue_interval;
+    return {};
+  }
   if (!welcomed()) return search_.goes_on_after(failure, Clock::now()) ? Result<>{} : failure;
   if (was_cut_off(failure)) {
     if (!admitted() && std::exchange(served_, false)) {
@@ -73,18 +96,35 @@ Result<> Keeper::receive_all() {
 }
 
 Result<> Keeper::handle(Received received) {
+  const Message& message = received.message;
+  if (message.request == end_request) {
+    has_left_ = true;
+    return {};
+  }
+  const auto* failure = message.as<wire::FailureT>();
+  turned_away_ = failure != nullptr && message.request == RequestId{} &&
+                 failure->status == static_cast<int>(Status::denied);
   const bool was_admitted = admitted();
   TRY(membership_.hear(received));
-  if (admitted() && !was_admitted && !reported_.empty()) tell("Admitted. Starting the command.");
+  is_in_ |= message.as<wire::PolicyT>() != nullptr;
+  if (admitted() && !was_admitted && !reported_.empty()) {
+    const std::string& mask = seating_.mask();
+    tell(text("Admitted. Starting the command{}.",
+              mask.empty() ? "" : text(" with {}={}", visible_devices, mask)));
+  }
 
-  const Message& message = received.message;
-  if (const auto* welcome = message.as<wire::WelcomeT>()) return join(*welcome);
+  if (const auto* welcome = message.as<wire::WelcomeT>()) return on_welcome(*welcome);
+  if (const auto* placed = message.as<wire::PlacedT>()) {
+    TRY_VALUE(sees_them, seating_.take(*placed));
+    if (!sees_them) return ask_for_seats();
+    if (!placed->notice.empty()) tell(placed->notice);
+    return join();
+  }
   if (const auto* queued = message.as<wire::QueuedT>()) {
-    report("Queued: " + queued->reason);
+    if (message.request != place_request || reported_.empty()) report("Queued: " + queued->reason);
   } else if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     TRY(socket_.try_send(wire::ReclaimedT{.device = reclaim->device}));
-  } else if (message.as<wire::FailureT>() != nullptr ||
-             (!welcomed() && message.request != RequestId{})) {
+  } else if (failure != nullptr || (!welcomed() && message.request != RequestId{})) {
     // It does not answer the Hello as a daemon that serves, or gives its reason for closing the
     // connection.
     return message.expect<wire::WelcomeT>().error();
@@ -92,30 +132,55 @@ Result<> Keeper::handle(Received received) {
   return {};
 }
 
-Result<> Keeper::join(const wire::WelcomeT& welcome) {
+Result<> Keeper::on_welcome(const wire::WelcomeT& welcome) {
   served_ = true;
   backend_ = welcome.backend;
+  TRY_VALUE(kind, parse_backend(backend_));
+  seating_.on_welcome(kind, welcome.clock);
+  return needs_seats() ? ask_for_seats() : join();
+}
+
+Result<> Keeper::ask_for_seats() {
+  wire::JoinT job;
+  describe_process(job);
+  job.program = program_.name;
+  membership_.choice().describe(job, std::nullopt);
+  TRY_VALUE(place, seating_.ask(std::move(job)));
+  place.vague_name = program_.is_vague && membership_.choice().name.empty();
+  Message message{std::move(place)};
+  message.request = place_request;
+  return socket_.send(message, 1s);
+}
+
+Result<> Keeper::join() {
   wire::JoinT join;
-  join.program = program_;
+  join.program = program_.name;
   join.patient = true;
   join.launcher = true;
-  if (membership_.choice().options.guarantee) {
-    TRY(list_devices(join));
-  } else if (!admitted()) {
-    // A command that sees no GPU may need none.
-    (void)list_devices(join);
-  }
+  join.tells_end = true;
+  TRY(seating_.declare(join, !!membership_.choice().options.guarantee));
   return socket_.send(membership_.ask_to_join(std::move(join)), 1s);
 }
 
-// The command inherits CUDA_VISIBLE_DEVICES, so it will see what this process sees.
-Result<> Keeper::list_devices(wire::JoinT& join) const {
-  TRY_VALUE(kind, parse_backend(backend_));
-  TRY_VALUE(backend, open_backend(kind));
-  for (const DeviceInfo& device : backend->devices()) join.starting.push_back(device.uuid);
-  // A guarantee is kept on the devices that are declared.
-  if (membership_.choice().options.guarantee) Holdings{}.declare(join, backend->devices());
-  return {};
+// A daemon that has just restarted is worth joining for this. None is waited for.
+void Keeper::leave(int status) {
+  const TimePoint deadline = Clock::now() + record_patience;
+  const auto await = [&](const bool& condition) {
+    while (!condition && socket_.wait_readable(std::max<Duration>(deadline - Clock::now(), 0s))) {
+      if (!receive_all() || Clock::now() >= deadline) break;
+    }
+    return condition;
+  };
+  if (fd() >= 0 && !receive_all()) socket_.close();
+  if (fd() < 0) {
+    is_in_ = false;
+    if (!connect()) return;
+  }
+  if (!await(is_in_)) return;
+  Message ended{wire::EndedT{.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                             .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0}};
+  ended.request = end_request;
+  if (socket_.try_send(ended)) await(has_left_);
 }
 
 // A wait can last for days, and its figures change by the second.

@@ -1,55 +1,76 @@
 #pragma once
 
+#include "cli/launch/seating.hpp"
 #include "ipc/successor.hpp"
 #include "libclient/link/membership.hpp"
 
 namespace vrampool::cli {
 
+// What a job with no name is named after.
+struct Program {
+  std::string name;
+  // It is only the command's first word, which may be a shell or a wrapper.
+  bool is_vague = false;
+};
+
 // A client with no memory. It keeps a job, with its options and its guarantee, in being from before
 // the command starts until after it ends, whichever of the command's processes come and go.
 //
-// It never waits for the daemon, so that its caller can always attend to signals.
+// Until the command has ended it never waits for the daemon, so that its caller can always attend
+// to signals.
 class Keeper {
  public:
-  // A job with no name is named after `program`.
-  Keeper(std::string socket, JobChoice job, std::string program);
+  // The daemon chooses the job's GPUs, unless `gpus` is 0.
+  Keeper(std::string socket, JobChoice job, Program program, size_t gpus);
 
   Result<> connect();
-  // Call it when fd() is readable, and a few times a second. It finds a restarted daemon, and fails
+  // Call it when fd() is readable, or rest() has passed. It finds a restarted daemon, and fails
   // only before the job is admitted.
   Result<> advance();
+  // Tells the daemon the command's wait status, and gives it a moment to put that on record.
+  void leave(int status);
 
   // -1 while there is no daemon.
   int fd() const { return socket_.fd(); }
+  // In milliseconds, or -1 for no limit.
+  int rest() const;
   // By any daemon.
   bool admitted() const { return membership_.job_options().has_value(); }
-  // Until its fd is readable, there is then nothing to do.
-  bool is_queued() const { return welcomed() && !admitted(); }
   const std::string& socket_path() const { return path_; }
-  // These three are there once it is admitted.
+  // These four are there once it is admitted.
   const std::string& job_name() const { return membership_.job_name(); }
   JobOptions job_options() const;
   const std::string& backend() const { return backend_; }
+  const Seating& seating() const { return seating_; }
 
  private:
   bool welcomed() const { return !backend_.empty(); }
+  // Once it has a lease, its seats are in that.
+  bool needs_seats() const { return seating_.is_wanted() && job_name().empty(); }
   Result<> receive_all();
   Result<> handle(Received received);
-  Result<> join(const wire::WelcomeT& welcome);
-  Result<> list_devices(wire::JoinT& join) const;
+  Result<> on_welcome(const wire::WelcomeT& welcome);
+  Result<> ask_for_seats();
+  Result<> join();
   Result<> recover_from(const Error& failure);
   void report(const std::string& news);
 
   const std::string path_;
-  const std::string program_;
+  const Program program_;
   Membership membership_;
+  Seating seating_;
   Socket socket_;
   // As the last Welcome named it.
   std::string backend_;
   // Empty until a daemon has taken a connection.
   std::optional<TimePoint> connected_at_;
-  // Whether the one that took the last has sent a Welcome.
+  // Whether the one that took the last has sent a Welcome, and has admitted the job.
   bool served_ = false;
+  bool is_in_ = false;
+  // It has refused the connection itself, and no request.
+  bool turned_away_ = false;
+  int times_turned_away_ = 0;
+  bool has_left_ = false;
   SuccessorSearch search_;
   TimePoint next_attempt_;
   std::string reported_;

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "cli/launch/visible_gpus.hpp"
 #include "cli/terminal/terminal.hpp"
-#include "device/open_backend.hpp"
 
 namespace vrampool::cli {
 namespace {
@@ -33,7 +33,7 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(const Signals& signa
   std::unique_ptr<PrivateDaemon> daemon{new PrivateDaemon};
   daemon->folder_ = folder;
 
-  const auto cuda = open_backend(BackendKind::cuda);
+  const auto cuda = list_gpus(BackendKind::cuda);
   const std::string backend = to_text(cuda ? BackendKind::cuda : BackendKind::host);
   Launch launch{.command = {self.parent_path() / "vrampoold", "--socket", daemon->socket(),
                             "--backend", backend, "--metrics-listen", "off"},

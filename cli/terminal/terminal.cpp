@@ -1,6 +1,7 @@
 #include "cli/terminal/terminal.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cmath>
 #include <cstdio>
@@ -42,6 +43,14 @@ std::string printable_lines(std::string_view message, std::string_view indent) {
     message.remove_prefix(std::min(length + 1, message.size()));
   }
   return lines;
+}
+
+std::string local_time(std::time_t time, const char* format) {
+  std::tm parts{};
+  localtime_r(&time, &parts);
+  std::array<char, 64> shown{};
+  std::strftime(shown.data(), shown.size(), format, &parts);
+  return shown.data();
 }
 
 std::string bar(size_t width, double solid, double light) {

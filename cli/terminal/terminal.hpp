@@ -1,6 +1,7 @@
 // Text for people.
 #pragma once
 
+#include <ctime>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,9 @@ void tell(std::string_view message);
 
 // printable() for each line of `message`, with `indent` before it and a newline after.
 std::string printable_lines(std::string_view message, std::string_view indent = {});
+
+// In the form of strftime().
+std::string local_time(std::time_t time, const char* format);
 
 // "[######==......]": `solid` and then `light` are fractions of the whole.
 std::string bar(size_t width, double solid, double light = 0);

@@ -23,6 +23,12 @@ struct Job {
   TimePoint began;
   TimePoint active_at;
   Tally tally;
+  // If the daemon chose its GPUs: the need that it was placed for on each, and the job that it was
+  // launched from.
+  std::map<DeviceId, Bytes> seats;
+  std::string outer;
+  // How long it waited for those.
+  Duration queued_for{};
 };
 
 struct ClientOnDevice {
@@ -55,6 +61,8 @@ struct Client {
   std::map<DeviceId, ClientOnDevice> devices;
   // It is a `vrampool run`, which keeps the job for a command.
   bool launcher = false;
+  // It will say how that command ended, unless it is killed.
+  bool tells_end = false;
   // By the ids that the client gave them. They last as long as its lease.
   std::map<uint64_t, Attachment> attachments;
   // Null while it is absent.

@@ -7,6 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/ids.hpp"
+#include "base/uuid.hpp"
 
 namespace vrampool {
 
@@ -19,6 +20,12 @@ class DeviceList {
     Bytes size;
     // What that would be with no `capacity` in the config.
     Bytes whole;
+    // nvidia-smi's.
+    std::optional<unsigned> index;
+    // A bit for each device whose memory it can reach.
+    uint32_t links = 0;
+
+    std::string label() const { return gpu_label(index, uuid); }
   };
 
   void add(Entry entry) {
@@ -28,6 +35,10 @@ class DeviceList {
   void resize(DeviceId id, Bytes size, Bytes whole) {
     entries_[number(id)].size = size;
     entries_[number(id)].whole = whole;
+  }
+  void identify(DeviceId id, std::optional<unsigned> index, uint32_t links) {
+    entries_[number(id)].index = index;
+    entries_[number(id)].links = links;
   }
 
   const std::vector<DeviceId>& ids() const { return ids_; }

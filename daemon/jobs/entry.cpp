@@ -35,4 +35,9 @@ Result<Entry> entry_of(const wire::JoinT& join, const std::optional<RunningJob>&
   return entry;
 }
 
+std::string public_name_of(const std::string& program) {
+  const bool is_word = !program.empty() && program.find_first_of(" \t\n=") == std::string::npos;
+  return is_word ? printable(program, 64) : "job";
+}
+
 }  // namespace vrampool

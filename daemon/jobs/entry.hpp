@@ -22,4 +22,8 @@ struct Entry {
 Result<Entry> entry_of(const wire::JoinT& join, const std::optional<RunningJob>& running,
                        const JobOptions* last = nullptr);
 
+// What of a program's name everyone may see. A process's own title can be a piece of its command
+// line.
+std::string public_name_of(const std::string& program);
+
 }  // namespace vrampool

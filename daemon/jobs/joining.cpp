@@ -5,16 +5,6 @@
 #include "daemon/system/log.hpp"
 
 namespace vrampool {
-namespace {
-
-// Everyone sees a job's name, and a process's own title can be a piece of its command line.
-std::string public_name_of(const std::string& program) {
-  const bool is_word = !program.empty() && program.find_first_of(" \t\n=") == std::string::npos;
-  return is_word ? printable(program, 64) : "job";
-}
-
-}  // namespace
-
 Joining::Joining(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
                  Tickets& tickets, Leases& leases, Proposals& proposals, StateFolder& state,
                  BackendKind backend, RawReservation window)
@@ -48,6 +38,7 @@ Result<> Joining::greet(const Reply& reply, const wire::HelloT& hello) {
   welcome.window_base = window_.base;
   welcome.window_bytes = window_.size.count();
   welcome.counts_loans = true;
+  welcome.clock = std::chrono::nanoseconds{scheduler_.now().time_since_epoch()}.count();
   for (const DeviceId id : devices_.ids()) {
     append(welcome.devices) = {.uuid = devices_[id].uuid, .pool_bytes = devices_[id].size.count()};
   }
@@ -82,12 +73,19 @@ Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
   const uid_t uid = reply.session().user.uid;
   std::optional<RunningJob> running;
   if (const Job* job = roster_.find_job(uid, join.job)) {
+    if (!join.seats.empty()) return admit(reply, numbered(join));
+    TRY(check_seats(*job, join));
     running = {proposals_.expected_options(*job), roster_.uses_memory(*job), job->changed_by_set};
   }
   TRY_VALUE(entry, entry_of(join, running, roster_.last_options(uid, join.job)));
   TRY(check_beside_outer(uid, join, entry.options));
   TRY_VALUE(client, add_client(reply.session(), join));
   client->launcher = join.launcher;
+  client->tells_end = join.tells_end;
+  if (Job& job = roster_.job(client->job); !join.seats.empty()) {
+    roster_.seat(job, join.seats, join.outer_job);
+    job.queued_for = job.began - to_time_point(join.since, job.began);
+  }
   for (const auto& [key, value] : entry.options.given()) {
     if (running && !running->options.given().contains(key)) {
       roster_.job(client->job).keys_of_command.insert(key);
@@ -115,6 +113,39 @@ Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
   return {};
 }
 
+// A job that was placed is a new one, so of a sweep that gives all one name the others get numbers.
+wire::JoinT Joining::numbered(wire::JoinT join) {
+  join.program = std::exchange(join.job, {});
+  join.known_options.clear();
+  return join;
+}
+
+// The command was given ordinals, which a variable or a container can make mean other GPUs.
+Result<> Joining::check_seats(const Job& job, const wire::JoinT& join) const {
+  if (job.seats.empty() || join.devices.empty()) return {};
+  std::string stray = quote(join.devices.front()->device);
+  bool is_right = false;
+  for (const auto& seen : join.devices) {
+    const auto id = devices_.find(seen->device);
+    if (!id) continue;
+    is_right = job.seats.contains(*id);
+    stray = devices_[*id].label();
+    if (!is_right) break;
+  }
+  if (is_right) return {};
+  std::string given;
+  std::string mask;
+  for (const auto& [id, need] : job.seats) {
+    given += (given.empty() ? "" : ", ") + devices_[id].label();
+    mask += (mask.empty() ? "" : ",") + devices_[id].uuid;
+  }
+  return error(Status::invalid_argument,
+               "Job {} was given {}, and this process sees {}. Leave CUDA_VISIBLE_DEVICES and "
+               "CUDA_DEVICE_ORDER as `vrampool run --gpus` set them or, to join from elsewhere, "
+               "set CUDA_VISIBLE_DEVICES={}",
+               quote(job.name), given, stray, mask);
+}
+
 // The outer job lasts until the inner one ends, which would so queue for ever.
 Result<> Joining::check_beside_outer(uid_t uid, const wire::JoinT& join,
                                      const JobOptions& options) {
@@ -130,7 +161,7 @@ Result<> Joining::check_beside_outer(uid_t uid, const wire::JoinT& join,
       return error(Status::out_of_memory,
                    "A guarantee of {} can never be met inside job {}, which keeps {} of the pool's "
                    "{} on {}. Give the guarantee to only one of the two.",
-                   asked, quote(outer->name), kept, room, seen->device);
+                   asked, quote(outer->name), kept, room, devices_[*id].label());
     }
   }
   return {};
@@ -186,6 +217,8 @@ Result<> Joining::resume(const Reply& reply, const wire::JoinT& join, Fds fds) {
     roster_.update_terms(job);
   }
   client->launcher = join.launcher;
+  client->tells_end = join.tells_end;
+  roster_.seat(roster_.job(client->job), join.seats, join.outer_job);
   client->stats = std::move(stats);
   declare(*client, join, known);
   roster_.client_back.tell(*client, join);
@@ -288,6 +321,7 @@ Result<> Joining::welcome(Client& client, const Reply& reply, const std::string&
   roster_.send_policy(client);
   if (client.lease->awaits_lock()) Leases::send_renewal(client);
   log_info("Pid {} of {} is in job {}.", client.pid, job.user.name, quote(job.name));
+  roster_.client_welcomed.tell(client);
   return {};
 }
 

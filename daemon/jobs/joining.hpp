@@ -32,6 +32,8 @@ class Joining {
   Result<> join(const Reply& reply, const wire::JoinT& join, Fds fds);
 
   Result<> admit(const Reply& reply, const wire::JoinT& join);
+  static wire::JoinT numbered(wire::JoinT join);
+  Result<> check_seats(const Job& job, const wire::JoinT& join) const;
   Result<> check_beside_outer(uid_t uid, const wire::JoinT& join, const JobOptions& options);
   void await_room(ClientId client, const Newcomer& newcomer);
 

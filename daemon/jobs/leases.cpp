@@ -57,6 +57,7 @@ void Leases::take_over(LeaseFile lease, const wire::LeaseT& record) {
 
   Job& job = roster_.job(client.job);
   job.began = TimePoint{std::chrono::nanoseconds{record.job_began}};
+  roster_.seat(job, record.seats, record.outer_job);
   for (const auto& option : record.options) {
     if (const auto set = job.options.set(option->key, option->value); !set) {
       log_warning("Job {} loses an option. {}", quote(job.name), set.error().message);
@@ -100,6 +101,8 @@ Result<> Leases::write(const Client& client) const {
   record.job = job.name;
   record.job_began = std::chrono::nanoseconds{job.began.time_since_epoch()}.count();
   record.options = job.options.to_wire();
+  for (const auto& [id, need] : job.seats) append(record.seats, roster_.devices()[id].uuid, need);
+  record.outer_job = job.outer;
   record.command = client.command;
   record.origin = client.origin;
   if (client.lease->awaits_lock()) record.awaits_lock_in = this_boot();

@@ -1,7 +1,6 @@
 #include "daemon/jobs/roster.hpp"
 
 #include "base/text.hpp"
-#include "daemon/system/log.hpp"
 
 namespace vrampool {
 namespace {
@@ -108,6 +107,16 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   return client;
 }
 
+void Roster::seat(Job& job, const std::vector<std::unique_ptr<wire::DeviceBytesT>>& seats,
+                  const std::string& outer) {
+  if (!job.seats.empty() || seats.empty()) return;
+  for (const auto& each : seats) {
+    const auto device = devices_.find(each->device);
+    if (device) job.seats[*device] = std::min(Bytes{each->bytes}, max_size);
+  }
+  job.outer = printable(outer, max_name_bytes);
+}
+
 void Roster::disconnect(Client& client) {
   if (client.session) std::exchange(client.session, nullptr)->client.reset();
   arbiter_.set_present(client.id, false);
@@ -148,7 +157,7 @@ void Roster::drop_options_of_command(Job& job) {
 
 void Roster::end_job(Job& job) {
   const JobId id = job.id;
-  log_info("Job {} of {} has ended.", quote(job.name), job.user.name);
+  job_ends.tell(job);
   arbiter_.remove_job(id);
   job_names_.erase({job.user.uid, job.name});
   if (job.changed_by_set) {
@@ -161,6 +170,17 @@ void Roster::end_job(Job& job) {
 
 Caps Roster::caps_of(JobId id) const {
   return policy_.caps_of(job(id).user.uid, job(id).user.name);
+}
+
+Bytes Roster::largest_guarantee(const User& user) const {
+  Bytes largest;
+  for (const DeviceId id : devices_.ids()) {
+    const DeviceList::Entry& device = devices_[id];
+    const Allowance caps =
+        allowance_of({}, policy_.caps_of(user.uid, user.name, device.size), device);
+    largest = std::max(largest, std::min({device.size, caps.user_limit, caps.user_guarantee}));
+  }
+  return largest;
 }
 
 std::set<DeviceId> Roster::devices_seen(const Job& job, const Client* joining) const {

@@ -26,6 +26,7 @@ class Roster {
   const DeviceList& devices() const { return devices_; }
   const std::map<JobId, Job>& jobs() const { return jobs_; }
   std::unordered_map<ClientId, Client>& clients() { return clients_; }
+  const std::unordered_map<ClientId, Client>& clients() const { return clients_; }
   const Job& job(JobId id) const { return jobs_.at(id); }
   Job& job(JobId id) { return jobs_.at(id); }
   const Client& client(ClientId id) const { return clients_.at(id); }
@@ -55,22 +56,31 @@ class Roster {
   // Starts the job if it is new. `devices` are the client's, by its ordinal.
   Client& add_client(const User& user, const std::string& job_name,
                      const std::vector<std::unique_ptr<wire::DeviceBytesT>>& devices);
+  // Makes the job one that was placed, unless it is one already or there are no `seats`.
+  void seat(Job& job, const std::vector<std::unique_ptr<wire::DeviceBytesT>>& seats,
+            const std::string& outer);
   // The connection is gone. The client's bytes stay on the ledger.
   void disconnect(Client& client);
   // Ends its job too, if it was the last.
   void remove_client(ClientId id);
 
+  // It has been let in, or in again.
+  Observers<Client&> client_welcomed;
   Observers<Client&> client_absent;
   // With what it says that it has. The ledger has its bytes by then.
   Observers<Client&, const wire::JoinT&> client_back;
   // It is absent, and still on the roster.
   Observers<Client&> client_ends;
+  // It has no client left, and is still on the ledger.
+  Observers<const Job&> job_ends;
   Observers<JobId> job_ended;
   Observers<JobId> options_changed;
 
   // ---- Terms
 
   Caps caps_of(JobId job) const;
+  // On the device where that is most.
+  Bytes largest_guarantee(const User& user) const;
   // The devices that the job's admitted clients see, and `joining`.
   std::set<DeviceId> devices_seen(const Job& job, const Client* joining = nullptr) const;
   // Gives the arbiter the job's terms, after a change to anything that they come from.

@@ -1,7 +1,6 @@
 #include "daemon/jobs/terms.hpp"
 
 namespace vrampool {
-namespace {
 
 Allowance allowance_of(const JobOptions& options, const Caps& caps,
                        const DeviceList::Entry& device) {
@@ -19,8 +18,6 @@ Allowance allowance_of(const JobOptions& options, const Caps& caps,
           .user_limit = bytes(caps.limit),
           .user_guarantee = caps.guarantee ? granules(*caps.guarantee) : max_size};
 }
-
-}  // namespace
 
 Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,
                     const PoolPolicy& policy, const DeviceList& devices) {
@@ -74,14 +71,14 @@ Result<> check_options(const JobOptions& options, const JobOptions& before, cons
     if (guarantee > device.size) {
       return error(Status::out_of_memory,
                    "A guarantee of {} can never be met: the pool has {} on {}. Ask for less.",
-                   guarantee, device.size, device.uuid);
+                   guarantee, device.size, device.label());
     }
     if (const Bytes cap = std::min(allowance.user_guarantee, allowance.user_limit);
         guarantee > cap.round_up(device.granularity)) {
       return error(Status::denied,
                    "A guarantee of {} is above the cap of {} for user {} on {}. Ask for less, or "
                    "ask an administrator.",
-                   guarantee, cap, user.name, device.uuid);
+                   guarantee, cap, user.name, device.label());
     }
   }
   return {};

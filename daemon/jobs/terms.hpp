@@ -10,6 +10,10 @@
 
 namespace vrampool {
 
+// As the options and the caps say, whether or not it can be had.
+Allowance allowance_of(const JobOptions& options, const Caps& caps,
+                       const DeviceList::Entry& device);
+
 // The guarantee is on the devices that the job's processes see. Whatever is past the user's caps is
 // cut down to them, since the caps can be lowered under a running job.
 Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,

@@ -27,6 +27,16 @@ Devices::Devices(Scheduler& scheduler, Backend& backend, const std::vector<int>&
   }
 }
 
+void Devices::identify() {
+  std::vector<int> ordinals;
+  ordinals.reserve(devices_.size());
+  for (const PoolDevice& device : devices_) ordinals.push_back(device.ordinal());
+  for (const DeviceId id : list_.ids()) {
+    (*this)[id].identify(
+        ordinals, [this, id](uint32_t links) { list_.identify(id, (*this)[id].index(), links); });
+  }
+}
+
 void Devices::apply(const PoolPolicy& policy) {
   for (const DeviceId id : list_.ids()) {
     PoolDevice& device = (*this)[id];
@@ -80,6 +90,9 @@ TimePoint Devices::measurement_due(DeviceId id, TimePoint now) const {
   const Card card = device.card(now);
   const DeviceAccount& totals = arbiter_.ledger().device(id);
   const Bytes taken = totals.held + totals.unmade + arbiter_.kept(id);
+  // The next job in the queue starts when a dead one's memory is seen to be free.
+  if (awaited_by_queue_ && card.returning && !card.overdue)
+    return device.measurement_due(busy_period);
   const bool awaited = !arbiter_.waiters(id).empty() || !arbiter_.starts().empty();
   const bool tight = (taken && taken + card.releasing + ample > card.usable()) ||
                      (totals.capacity < totals.size && awaited);

@@ -19,6 +19,8 @@ class Devices {
   PoolDevice& operator[](DeviceId id) { return devices_[number(id)]; }
   const PoolDevice& operator[](DeviceId id) const { return devices_[number(id)]; }
 
+  // Finds their indices and links. A measurement that is ordered later calls back later.
+  void identify();
   void apply(const PoolPolicy& policy);
   // Brings each device's ballast, and the arbiter's view of it, up to date.
   void prepare_decision(TimePoint now);
@@ -28,6 +30,7 @@ class Devices {
   // The arbiter has the result when this calls back.
   void measure(
       DeviceId id, std::function<void()> then = [] {});
+  void set_awaited_by_queue(bool awaited) { awaited_by_queue_ = awaited; }
   void measure_if_due(TimePoint now);
   TimePoint due(TimePoint now) const;
 
@@ -39,6 +42,7 @@ class Devices {
   Arbiter& arbiter_;
   DeviceList list_;
   std::deque<PoolDevice> devices_;
+  bool awaited_by_queue_ = false;
 };
 
 // The ordinals of those that `wanted` names, by UUID or index, or of all.

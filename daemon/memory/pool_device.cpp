@@ -18,6 +18,25 @@ PoolDevice::PoolDevice(Scheduler& scheduler, Backend& backend, int ordinal)
       store_(backend, ordinal),
       worker_(scheduler, text("vrampoold-gpu{}", ordinal)) {}
 
+void PoolDevice::identify(std::vector<int> others, std::function<void(uint32_t)> then) {
+  const auto ask = [this, others = std::move(others)] {
+    uint32_t links = 0;
+    for (size_t bit = 0; bit < others.size(); ++bit) {
+      const auto reaches = backend_.can_access(ordinal_, others[bit]);
+      if (!reaches) {
+        log_warning("Jobs are placed as if {} lacked a link: {}", info().uuid,
+                    reaches.error().message);
+      }
+      if (reaches && *reaches) links |= 1U << bit;
+    }
+    return std::pair{backend_.index_of(ordinal_), links};
+  };
+  worker_.run(ask, [this, then = std::move(then)](const auto& found) {
+    index_ = found.first;
+    then(found.second);
+  });
+}
+
 void PoolDevice::apply(const PoolPolicy& policy) {
   const Bytes total = info().total;
   headroom_ = policy.headroom.of(total);
@@ -109,7 +128,7 @@ void PoolDevice::keep_ballast(Bytes size, Duration wait, std::function<void(Resu
 void PoolDevice::make_ballast(std::vector<BallastWaiter> waiters) {
   const auto then = [this, waiters = std::move(waiters)](const Result<>& kept) {
     if (!kept && !ballast_is_short_) {
-      log_warning("Cannot set aside all the memory of eager guarantees on {}: {}", info().uuid,
+      log_warning("Cannot set aside all the memory of eager guarantees on {}: {}", label(),
                   kept.error().message);
     }
     ballast_is_short_ = !kept;
@@ -135,14 +154,18 @@ void PoolDevice::measure(std::function<void()> then) {
   if (!ballast_waiters_.empty() || (ballast_is_short_ && scheduler_.now() >= retrying_until_)) {
     make_ballast(std::exchange(ballast_waiters_, {}));
   }
-  worker_.run([this] { return store_.used_by_others(); },
-              [this, mark = outside_.mark(), inherited = inherited_,
-               then = std::move(then)](const Result<std::optional<Bytes>>& used) {
-                --measuring_;
-                measured_at_ = scheduler_.now();
-                note_measurement(used, mark, inherited);
-                then();
-              });
+  const auto look = [this, now = scheduler_.now()] {
+    const auto used = store_.used_by_others();
+    return std::pair{used, used && *used ? outsiders_.list_if_due(**used, now) : std::nullopt};
+  };
+  worker_.run(look, [this, mark = outside_.mark(), inherited = inherited_,
+                     then = std::move(then)](auto seen) {
+    --measuring_;
+    measured_at_ = scheduler_.now();
+    note_measurement(seen.first, mark, inherited);
+    if (seen.second) processes_ = std::move(*seen.second);
+    then();
+  });
 }
 
 TimePoint PoolDevice::measurement_due(Duration period) const {
@@ -157,7 +180,7 @@ void PoolDevice::note_measurement(const Result<std::optional<Bytes>>& used,
     outside_.note_no_measurement(mark);
     if (std::exchange(measure_failure_, used.error().message).empty()) {
       log_warning("Cannot measure the memory outside the pool on {}, and will take it to be {}: {}",
-                  info().uuid, outside_.measured(), measure_failure_);
+                  label(), outside_.measured(), measure_failure_);
     }
     return;
   }
@@ -172,13 +195,21 @@ void PoolDevice::note_outcome(const Error* failure) {
     return;
   }
   last_failure_ = failure->message;
+  last_failure_at_ = scheduler_.now();
   if (++failures_in_a_row_ == failures_of_a_lost_device) {
-    log_line(Severity::error, text("{} keeps failing: {}", info().uuid, last_failure_));
+    log_line(Severity::error, text("{} keeps failing: {}", label(), last_failure_));
   }
+}
+
+// Only a grant can show that grants work again, so one job must be risked now and then.
+bool PoolDevice::is_shunned(TimePoint now) const {
+  return (failures_in_a_row_ >= failures_of_a_lost_device && now < last_failure_at_ + 5min) ||
+         (measurable_ && !measure_failure_.empty());
 }
 
 void PoolDevice::describe(DeviceSnapshot& snapshot) const {
   snapshot.uuid = info().uuid;
+  snapshot.index = index_;
   snapshot.name = info().name;
   snapshot.total = info().total;
   snapshot.outside = outside_.measured();

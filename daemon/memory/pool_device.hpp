@@ -3,6 +3,7 @@
 
 #include "daemon/memory/chunk_store.hpp"
 #include "daemon/memory/outside.hpp"
+#include "daemon/memory/outsiders.hpp"
 #include "daemon/system/config.hpp"
 #include "daemon/system/worker.hpp"
 
@@ -24,6 +25,10 @@ class PoolDevice {
 
   const DeviceInfo& info() const { return backend_.devices()[ordinal_]; }
   int ordinal() const { return ordinal_; }
+  // Learns its index, and which of `others` it reaches: a bit for each.
+  void identify(std::vector<int> others, std::function<void(uint32_t links)> then);
+  std::optional<unsigned> index() const { return index_; }
+  std::string label() const { return gpu_label(index_, info().uuid); }
   void apply(const PoolPolicy& policy);
   // The capacity when nothing outside the pool is in the way, and now.
   Bytes size() const { return size_; }
@@ -60,7 +65,11 @@ class PoolDevice {
   // When that is next due, if it should be done every `period`.
   TimePoint measurement_due(Duration period) const;
   bool is_unsettled(TimePoint now) const { return outside_.is_unsettled(now); }
+  // As of a recent measurement. The pool's clients are among them.
+  const std::vector<Outsider>& processes() const { return processes_; }
 
+  // Whether to place no job here.
+  bool is_shunned(TimePoint now) const;
   // Fills in what it knows.
   void describe(DeviceSnapshot& snapshot) const;
   Latencies grant_latency;
@@ -80,6 +89,7 @@ class PoolDevice {
   Scheduler& scheduler_;
   Backend& backend_;
   const int ordinal_;
+  std::optional<unsigned> index_;
   Bytes size_;
   Bytes headroom_;
   Outside outside_;
@@ -95,7 +105,10 @@ class PoolDevice {
   std::string measure_failure_;
   int failures_in_a_row_ = 0;
   std::string last_failure_;
+  TimePoint last_failure_at_;
+  std::vector<Outsider> processes_;
   // In this order, so that the thread ends first.
+  Outsiders outsiders_{backend_, ordinal_};
   ChunkStore store_;
   Worker worker_;
 };

@@ -80,6 +80,10 @@ class Arbiter {
   const Admission* guarantee_ahead_of(JobId job, DeviceId device, Bytes bytes) const {
     return precedence_.ahead_of(job, device, bytes);
   }
+  // The first queued guarantee there that waits for nothing but room.
+  const std::optional<Admission>& next_admission(DeviceId device) const {
+    return admissions_.front(device);
+  }
   // The client that must get through its step before the waiter's may go on, if any.
   std::optional<ClientId> learner_ahead_of(const Waiter& waiter, TimePoint now) const {
     return learners_.ahead_of(waiter, {waiter.device, now});

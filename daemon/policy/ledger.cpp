@@ -29,6 +29,7 @@ void Ledger::update(JobId id, DeviceId device, Change change) {
   if (!after.charge()) totals.holders.erase(id);
   totals.peak.note(totals.held - totals.named);
   after.peak.note(after.held);
+  after.most_held = std::max(after.most_held, after.held);
   if (after.guarantee != before.guarantee) ++generation_;
 
   UserAccount& owner = users_[{account.user, device}];

@@ -66,6 +66,7 @@ struct JobOnDevice {
   Bytes courtesy_claim;
   bool eager = false;
   RecentPeak peak;
+  Bytes most_held;
   Activity activity;
 
   Bytes promised() const { return std::max(guarantee, claim); }

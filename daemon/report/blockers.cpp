@@ -37,7 +37,7 @@ std::string Blockers::of(const Waiter& waiter) const {
   const DeviceId device = waiter.device;
   const Bytes kept = arbiter_.kept(device);
   const std::string ahead = guarantee_ahead(waiter.blocked_job, device, waiter.bytes);
-  return text("Waiting for {} on {}{}{}. {}{}", waiter.bytes, uuid_of(device),
+  return text("Waiting for {} on {}{}{}. {}{}", waiter.bytes, label_of(device),
               ahead.empty() ? "" : ": ", ahead, largest_holder(device, waiter.job),
               kept ? text(" {} is kept for the contexts of jobs that are starting.", kept) : "");
 }
@@ -45,16 +45,16 @@ std::string Blockers::of(const Waiter& waiter) const {
 std::string Blockers::of_queued(const Waiter& waiter) const {
   const DeviceId device = waiter.device;
   if (const auto learner = arbiter_.learner_ahead_of(waiter, scheduler_.now())) {
-    return text("Queued for a turn on {}, behind {}, whose peak is not known yet.", uuid_of(device),
-                name_of(ledger_.job_of(*learner)));
+    return text("Queued for a turn on {}, behind {}, whose peak is not known yet.",
+                label_of(device), name_of(ledger_.job_of(*learner)));
   }
   std::set<ClientId> running = arbiter_.turn_holders(device);
   running.erase(waiter.client);
   if (running.empty()) {
-    return text("Queued for a turn on {}, until its peak fits. {}", uuid_of(device),
+    return text("Queued for a turn on {}, until its peak fits. {}", label_of(device),
                 largest_holder(device, waiter.job));
   }
-  return text("Queued for a turn on {}, behind {}{}.", uuid_of(device),
+  return text("Queued for a turn on {}, behind {}{}.", label_of(device),
               name_of(ledger_.client(*running.begin()).job),
               running.size() > 1 ? text(" and {} more", running.size() - 1) : "");
 }
@@ -66,7 +66,7 @@ std::string Blockers::of(const Waits::Wait& wait) const {
 std::string Blockers::of(const Start& start) const {
   const DeviceId device = start.devices.front();
   return text("Waiting for room for a CUDA context of about {} on {}{}{}. {}",
-              devices_[device].card(scheduler_.now()).context, uuid_of(device),
+              devices_[device].card(scheduler_.now()).context, label_of(device),
               start.devices.size() > 1 ? " or another of its GPUs" : "",
               start.behind_turns ? ", beside the peaks of the jobs that take turns" : "",
               largest_holder(device, ledger_.client(start.client).job));
@@ -94,7 +94,7 @@ std::pair<DeviceId, std::string> Blockers::obstacle(const Admission& admission) 
 std::string Blockers::of(const Admission& admission) const {
   const auto [device, reason] = obstacle(admission);
   return text("Waiting for a guarantee of {} on {}: {}. {}", admission.guarantee(device),
-              uuid_of(device), reason, largest_holder(device, admission.job));
+              label_of(device), reason, largest_holder(device, admission.job));
 }
 
 void Blockers::remind(const Tickets& tickets, TimePoint now) {

@@ -32,7 +32,7 @@ class Blockers {
   std::string of_queued(const Waiter& waiter) const;
   std::string largest_holder(DeviceId device, JobId except) const;
   std::string name_of(JobId job) const;
-  const std::string& uuid_of(DeviceId id) const { return devices_.list()[id].uuid; }
+  std::string label_of(DeviceId id) const { return devices_.list()[id].label(); }
 
   Scheduler& scheduler_;
   const Arbiter& arbiter_;

@@ -1,6 +1,7 @@
 #include "daemon/report/explain.hpp"
 
 #include "base/text.hpp"
+#include "metrics/phrases.hpp"
 
 namespace vrampool {
 namespace {
@@ -55,6 +56,7 @@ std::string line_of(const Holder& holder) {
       text("\n  job {} of {}: {} held ({} live, {} trapped, {} idle)", quote(holder.job->name),
            holder.job->user, usage.held, usage.live, usage.trapped() + usage.rounding, usage.idle);
   if (holder.on_device->guarantee) line += text(", guarantee {}", holder.on_device->guarantee);
+  if (holder.on_device->unused_guarantee) line += " that it has never used";
   if (holder.on_device->claim) line += text(", in a turn with {}", holder.on_device->claim);
   if (holder.job->priority != 0) line += text(", priority {}", holder.job->priority);
   if (holder.job->state != JobState::running) line += ", waiting";
@@ -77,6 +79,16 @@ std::string segment_lines(const Snapshot& snapshot, const std::string& uuid) {
     }
     lines += text("\n  segment {} of {}: {}, {}, open in {} of the clients", quote(segment->name),
                   segment->user, held, segment->state, segment->clients);
+    if (!segment->holders.empty()) lines += ": " + describe(segment->holders);
+  }
+  return lines;
+}
+
+std::string outsider_lines(const DeviceSnapshot& device) {
+  std::string lines;
+  for (size_t i = 0; i < std::min(device.outsiders.size(), most_holders_listed); ++i) {
+    lines += text("\n  {}: {} outside the pool", describe(device.outsiders[i]),
+                  device.outsiders[i].bytes);
   }
   return lines;
 }
@@ -105,7 +117,7 @@ std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
   }
   if (!refusal.segment.empty()) asked += text(" for segment {}", quote(refusal.segment));
   std::string message = text("Out of memory: job {} cannot get {} on {}: {}.", quote(refusal.job),
-                             asked, device.uuid, rule(refusal, device, own.held, is_alone));
+                             asked, device.label(), rule(refusal, device, own.held, is_alone));
   message += text(
       "\nThe pool's capacity is {}: {} held, {}{} reserved, {} free. {} is in use outside "
       "the pool.",
@@ -122,7 +134,7 @@ std::string explain(const RefusedJob& refusal, const Snapshot& snapshot) {
   if (unlisted) {
     message += text("\n  {} more jobs: {}", holders.size() - most_holders_listed, unlisted);
   }
-  message += segment_lines(snapshot, device.uuid);
+  message += segment_lines(snapshot, device.uuid) + outsider_lines(device);
   return message + text("\nWhat would help: {}.", advise(refusal, snapshot, own));
 }
 

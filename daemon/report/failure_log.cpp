@@ -68,15 +68,41 @@ void FailureLog::flush() {
 }
 
 void FailureLog::keep(FailureRecord record) {
-  const auto is_own = [&](const auto& entry) { return entry.second.uid == record.uid; };
-  const bool user_is_full =
-      std::ranges::count_if(records_, is_own) >= ptrdiff_t{max_failures_per_user};
-  if (user_is_full || records_.size() >= max_failures) {
-    records_.erase(std::ranges::min_element(records_, {}, [&](const auto& entry) {
-      return std::pair{user_is_full && !is_own(entry), !entry.second.recovered};
-    }));
+  std::map<uid_t, size_t> counts{{record.uid, 0}};
+  for (const auto& [serial, each] : records_) ++counts[each.uid];
+  if (counts[record.uid] >= max_failures_per_user) {
+    records_.erase(least_telling(record.uid, record.time));
+  } else if (records_.size() >= max_failures) {
+    const auto most =
+        std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
+    records_.erase(least_telling(most->first, record.time));
   }
   records_.emplace(Serial{++last_serial_}, std::move(record));
+}
+
+// One that is stale, else a probe, else the one that came soonest after another of its job's name.
+// So a loop of failures thins itself out, and keeps its first.
+FailureLog::Serial FailureLog::least_telling(uid_t uid, int64_t now) const {
+  constexpr int64_t stale_after = 7 * 86400;
+  std::map<std::string_view, int64_t> last_times;
+  std::optional<std::tuple<bool, bool, uint64_t, Serial>> least;
+  for (const auto& [serial, record] : records_) {
+    if (record.uid != uid) continue;
+    // Unsigned, since the file can hold any time.
+    const auto since = [](int64_t from, int64_t to) {
+      return to > from ? static_cast<uint64_t>(to) - static_cast<uint64_t>(from) : 0;
+    };
+    const auto [last, is_first] = last_times.try_emplace(stem_of(record.job), record.time);
+    const uint64_t gap = since(std::exchange(last->second, record.time), record.time);
+    const bool is_stale = since(record.time, now) > stale_after;
+    const std::tuple worth{!is_stale, !record.recovered,
+                           is_stale   ? 0
+                           : is_first ? UINT64_MAX
+                                      : gap,
+                           serial};
+    if (!least || worth < *least) least = worth;
+  }
+  return std::get<Serial>(*least);
 }
 
 void FailureLog::rewrite() {

@@ -10,8 +10,7 @@
 
 namespace vrampool {
 
-// Jobs that fail in a loop push out only their own user's records. Those of processes that
-// recovered go first.
+// Jobs that fail in a loop push out only each other's records.
 constexpr size_t max_failures = 256;
 constexpr size_t max_failures_per_user = 64;
 
@@ -36,6 +35,7 @@ class FailureLog {
 
  private:
   void keep(FailureRecord record);
+  Serial least_telling(uid_t uid, int64_t now) const;
 
   std::filesystem::path file_;
   std::map<Serial, FailureRecord> records_;

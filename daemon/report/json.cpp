@@ -1,5 +1,6 @@
 #include "daemon/report/json.hpp"
 
+#include "base/text.hpp"
 #include "metrics/schema.hpp"
 
 namespace vrampool {
@@ -11,11 +12,13 @@ constexpr int failure_log_version = 1;
 
 std::string status_json(const Snapshot& snapshot) { return to_line(Plain::write(snapshot)); }
 
+std::string history_json(const HistoryReport& report) { return to_line(Plain::write(report)); }
+
 std::string failures_json(const std::deque<FailureRecord>& records, const std::string& job) {
   Json json;
   Json& list = json["failures"] = Json::array();
   for (const FailureRecord& record : records) {
-    if (job.empty() || record.job == job) list.push_back(Plain::write(record));
+    if (job.empty() || goes_by(record.job, job)) list.push_back(Plain::write(record));
   }
   return to_line(json);
 }

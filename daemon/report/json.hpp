@@ -5,12 +5,14 @@
 #include <optional>
 
 #include "metrics/failure_record.hpp"
+#include "metrics/job_record.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool {
 
 std::string status_json(const Snapshot& snapshot);
-// Those of the jobs named `job`, or all if it is empty.
+std::string history_json(const HistoryReport& report);
+// Those of the jobs that go by `job`, or all if it is empty.
 std::string failures_json(const std::deque<FailureRecord>& records, const std::string& job);
 
 // A line of the failure log's file, with its newline.

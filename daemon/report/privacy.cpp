@@ -16,7 +16,13 @@ Snapshot shown_to(const Viewer& viewer, Snapshot snapshot) {
   for (JobSnapshot& job : snapshot.jobs) {
     for (ClientSnapshot& client : job.clients) withhold(viewer, job.uid, client);
   }
+  for (QueuedSnapshot& queued : snapshot.queue) withhold(viewer, queued.uid, queued);
   return snapshot;
+}
+
+HistoryReport shown_to(const Viewer& viewer, HistoryReport report) {
+  for (JobRecord& job : report.jobs) withhold(viewer, job.uid, job);
+  return report;
 }
 
 std::deque<FailureRecord> shown_to(const Viewer& viewer, std::deque<FailureRecord> records) {

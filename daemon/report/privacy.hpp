@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "daemon/report/failure_log.hpp"
+#include "metrics/job_record.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool {
@@ -15,6 +16,7 @@ struct Viewer {
 
 // With other users' command lines and origins empty.
 Snapshot shown_to(const Viewer& viewer, Snapshot snapshot);
+HistoryReport shown_to(const Viewer& viewer, HistoryReport report);
 std::deque<FailureRecord> shown_to(const Viewer& viewer, std::deque<FailureRecord> records);
 
 }  // namespace vrampool

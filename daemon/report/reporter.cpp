@@ -1,5 +1,7 @@
 #include "daemon/report/reporter.hpp"
 
+#include "daemon/queue/needs.hpp"
+
 namespace vrampool {
 
 Snapshot Reporter::snapshot() {
@@ -60,6 +62,10 @@ DeviceSnapshot Reporter::describe(DeviceId id, const std::vector<JobSnapshot>& j
       device.free_ranges += there.free_ranges;
     }
   }
+  for (const auto& [job, known] : roster_.jobs()) {
+    device.saved += ledger_.job_on(job, id).most_held - ledger_.job_on(job, id).held;
+  }
+  device.outsiders = outsiders_on(id);
   const DeviceAccount& account = ledger_.device(id);
   // Outsiders can push the capacity below what is held. The parts still add up to it.
   device.capacity = std::max(account.capacity, account.held);
@@ -72,6 +78,17 @@ DeviceSnapshot Reporter::describe(DeviceId id, const std::vector<JobSnapshot>& j
   return device;
 }
 
+std::vector<OutsiderSnapshot> Reporter::outsiders_on(DeviceId id) const {
+  std::vector<OutsiderSnapshot> outsiders;
+  for (const Outsider& each : devices_[id].processes()) {
+    const auto is_it = [&](const auto& entry) { return entry.second.pid == each.process.pid; };
+    if (std::ranges::any_of(roster_.clients(), is_it)) continue;
+    outsiders.push_back({each.process.pid, each.name,
+                         each.uid ? roster_.user_of(*each.uid).name : "", each.process.bytes});
+  }
+  return outsiders;
+}
+
 JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
   const JobAccount& account = ledger_.job(job.id);
   JobSnapshot snapshot{.name = job.name,
@@ -79,19 +96,25 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
                        .uid = job.user.uid,
                        .options = job.options.given(),
                        .priority = account.terms.priority,
+                       .age = std::max<Duration>(now - job.began, 0s),
                        .steps = job.tally.steps(),
                        .inherited_steps = job.tally.inherited_steps()};
   for (const ClientId id : account.clients) {
     const Client& client = roster_.client(id);
     snapshot.clients.push_back({client.pid, client.command, client.origin,
                                 client.session != nullptr, arbiter_.ignores_reclaim(id, now)});
+    for (const Bytes held : ledger_.client(id).held) snapshot.clients.back().held += held;
   }
+  const bool has_chosen = std::ranges::any_of(
+      account.on_devices, [](const JobOnDevice& there) { return !!there.most_held; });
   for (const DeviceId device : devices_.list().ids()) {
     const JobOnDevice& there = ledger_.job_on(job.id, device);
     const Activity& activity = there.activity;
-    if (there.charge() || activity.grants != 0 || activity.waits != 0 ||
-        activity.failures != Activity{}.failures) {
+    if (there.charge() || job.seats.contains(device) || activity.grants != 0 ||
+        activity.waits != 0 || activity.failures != Activity{}.failures) {
       snapshot.devices.push_back(describe(job, device));
+      snapshot.devices.back().unused_guarantee =
+          there.guarantee && !there.most_held && (has_chosen || snapshot.age >= long_inactive);
     }
   }
   snapshot.inactive_for = std::max<Duration>(now - job.active_at, 0s);
@@ -107,6 +130,7 @@ JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
       .ceiling = ledger_.ceiling(job.id, device),
       .guarantee = there.guarantee,
       .claim = contested ? there.claim + there.courtesy_claim : there.claim,
+      .seat = std::min(seat_of(job, ledger_, device).value_or(0_B), ledger_.device(device).size),
       .recent_peak_held = there.peak.get(),
       .activity = there.activity};
   for (const ClientId id : ledger_.job(job.id).clients) {
@@ -164,6 +188,10 @@ SegmentSnapshot Reporter::describe(const NamedSegment& segment) const {
   std::set<ClientId> clients;
   for (const auto& [client, id] : segment.attachments) clients.insert(client);
   shown.clients = clients.size();
+  for (const ClientId id : clients) {
+    const Job& job = roster_.job(roster_.client(id).job);
+    shown.holders.push_back({roster_.client(id).pid, job.name, job.user.name});
+  }
   shown.waiters = waits_.count(segment);
   for (const DeviceId device : devices_.list().ids()) {
     const Bytes held = ledger_.held(segment.account, device);

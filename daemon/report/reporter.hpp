@@ -29,6 +29,7 @@ class Reporter {
 
  private:
   DeviceSnapshot describe(DeviceId id, const std::vector<JobSnapshot>& jobs) const;
+  std::vector<OutsiderSnapshot> outsiders_on(DeviceId id) const;
   JobSnapshot describe(const Job& job, TimePoint now);
   JobOnDeviceSnapshot describe(const Job& job, DeviceId device);
   SegmentSnapshot describe(const NamedSegment& segment) const;

@@ -43,6 +43,7 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   PoolPolicy& policy = config.policy;
   if (key == "socket") return assign(setup.socket, parse_path(value));
   if (key == "state_dir") return assign(setup.state_dir, parse_path(value));
+  if (key == "history_file") return assign(setup.history_file, parse_path(value));
   if (key == "backend") return assign(setup.backend, parse_backend(value));
   if (key == "metrics_listen") {
     setup.metrics_listen = lowercase(trim(value)) == "off" ? "" : trim(value);
@@ -64,7 +65,8 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
     return {};
   }
   return error(Status::invalid_argument,
-               "there is no such key. The keys are socket, state_dir, backend, metrics_listen, "
+               "there is no such key. The keys are socket, state_dir, history_file, backend, "
+               "metrics_listen, "
                "devices, capacity, headroom, pinned_limit, commit, peak, wait, idle_timeout and "
                "admin_group, and the tables [each_user] and [users.NAME].");
 }
@@ -257,6 +259,9 @@ Result<Config> load_config(const std::string& file,
     }
   }
   if (config.setup.state_dir.empty()) config.setup.state_dir = config.setup.socket + ".state";
+  if (config.setup.history_file.empty()) {
+    config.setup.history_file = config.setup.state_dir + "/history.db";
+  }
   return std::move(config);
 }
 

@@ -53,6 +53,7 @@ struct PoolPolicy {
 struct Setup {
   std::string socket = socket_path_from_environment();
   std::string state_dir;
+  std::string history_file;
   BackendKind backend = BackendKind::cuda;
   // Unset: the default address, if it is free. Empty: none.
   std::optional<std::string> metrics_listen;

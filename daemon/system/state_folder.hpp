@@ -18,6 +18,8 @@ class StateFolder {
   std::filesystem::path segments_file() const { return path_ / "segments"; }
   std::filesystem::path failures_file() const { return path_ / "failures.jsonl"; }
   std::filesystem::path accounts_file() const { return path_ / "accounts"; }
+  // It is there while jobs queue for GPUs.
+  std::filesystem::path queue_file() const { return path_ / "queue"; }
   // Whether no earlier daemon had left it.
   bool is_new() const { return is_new_; }
 

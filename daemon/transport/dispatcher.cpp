@@ -35,10 +35,11 @@ Result<> Dispatcher::on_request(const Reply& reply, const Message& message) {
 
 Result<> Dispatcher::spend(uid_t uid) {
   if (++spent_[uid] <= max_costly_requests_per_second) return {};
-  return error(Status::denied,
-               "This user has made more than {} requests to join, or for status, why, set, trim, "
-               "segment ls or segment rm, in one second. Ask less often.",
-               max_costly_requests_per_second);
+  return error(
+      Status::denied,
+      "This user has made more than {} requests to join, or for status, why, history, set, trim, "
+      "segment ls or segment rm, in one second. Ask less often.",
+      max_costly_requests_per_second);
 }
 
 void Dispatcher::on_close(Session& session) {

@@ -5,10 +5,29 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "daemon/system/limits.hpp"
 #include "daemon/system/log.hpp"
+#include "daemon/transport/reply.hpp"
 
 namespace vrampool {
+
+Result<> Listener::Quota::add(uid_t uid) {
+  const auto entry = by_user.find(uid);
+  const size_t own = entry != by_user.end() ? entry->second : 0;
+  // Root can always look at a daemon that others have filled.
+  if (own >= most_per_user || (total >= most && uid != 0)) {
+    return error(Status::denied,
+                 "The daemon has {} {}, {} of them this user's, and takes {} and {}. End some.",
+                 total, what, own, most, most_per_user);
+  }
+  ++by_user[uid];
+  ++total;
+  return {};
+}
+
+void Listener::Quota::remove(uid_t uid) {
+  if (--by_user[uid] == 0) by_user.erase(uid);
+  --total;
+}
 
 Listener::Listener(EventLoop& loop, Accounts& accounts, UniqueFd socket, OnMessage on_message,
                    OnClose on_close)
@@ -43,17 +62,10 @@ void Listener::accept_one() {
   const auto peer = socket.peer();
   if (!peer) return;
 
-  const auto own = open_by_user_.find(peer->uid);
-  const size_t count = own != open_by_user_.end() ? own->second : 0;
-  // Root can always look at a daemon that others have filled.
-  if (count >= max_clients_per_user || (open_.size() >= max_clients && peer->uid != 0)) {
-    (void)socket.try_send(error(
-        Status::denied,
-        "The daemon has {} connections, {} of them this user's, and takes {} and {}. End some.",
-        open_.size(), count, max_clients, max_clients_per_user));
+  if (const auto counted = ordinary_.add(peer->uid); !counted) {
+    (void)socket.try_send(counted.error());
     return discard(std::move(socket));
   }
-  ++open_by_user_[peer->uid];
   const auto session = std::make_shared<SocketSession>(
       loop_, static_cast<Owner&>(*this), std::move(socket), *peer, accounts_.user(peer->uid));
   open_.insert(session);
@@ -82,6 +94,14 @@ void Listener::discard(Socket socket) {
 }
 
 void Listener::on_message(SocketSession& session, const Message& message) {
+  const auto* hello = message.as<wire::HelloT>();
+  if (hello != nullptr && hello->queues && !session.queues) {
+    if (const auto counted = queued_.add(session.user.uid); !counted) {
+      return Reply{session, message.request}.send(counted.error());
+    }
+    ordinary_.remove(session.user.uid);
+    session.queues = true;
+  }
   on_message_(session, message);
 }
 
@@ -93,7 +113,7 @@ void Listener::on_close(SocketSession& session) {
     lingering_.push_back(kept);
   }
   open_.erase(kept);
-  if (--open_by_user_[session.user.uid] == 0) open_by_user_.erase(session.user.uid);
+  (session.queues ? queued_ : ordinary_).remove(session.user.uid);
   on_close_(session);
 }
 

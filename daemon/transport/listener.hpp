@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "daemon/system/limits.hpp"
 #include "daemon/transport/socket_session.hpp"
 
 namespace vrampool {
@@ -25,6 +26,18 @@ class Listener final : private SocketSession::Owner {
   void rename_users();
 
  private:
+  // The connections of one kind.
+  struct Quota {
+    const char* what;
+    size_t most;
+    size_t most_per_user;
+    size_t total = 0;
+    std::map<uid_t, size_t> by_user;
+
+    Result<> add(uid_t uid);
+    void remove(uid_t uid);
+  };
+
   void on_message(SocketSession& session, const Message& message) override;
   void on_close(SocketSession& session) override;
   // Closes them off the event loop. A close can wait for the driver or, if the fd is one that a
@@ -42,7 +55,8 @@ class Listener final : private SocketSession::Owner {
   OnMessage on_message_;
   OnClose on_close_;
   std::set<std::shared_ptr<SocketSession>> open_;
-  std::map<uid_t, size_t> open_by_user_;
+  Quota ordinary_{"connections", max_clients, max_clients_per_user};
+  Quota queued_{"runs with --gpus", max_queued, max_queued_per_user};
   // Closed, with parcels unread. Their sockets are kept, to see when that ends.
   std::vector<std::shared_ptr<SocketSession>> lingering_;
   // Never less than are unread.

@@ -33,6 +33,8 @@ class Session : public std::enable_shared_from_this<Session> {
   gid_t gid = 0;
   std::vector<gid_t> groups;
   bool greeted = false;
+  // Its Hello has said that it will ask for GPUs.
+  bool queues = false;
   size_t unanswered = 0;
   // Set by a Join.
   std::optional<ClientId> client;

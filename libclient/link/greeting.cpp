@@ -4,8 +4,9 @@
 
 namespace vrampool {
 
-Result<> say_hello(const Socket& socket) {
-  Message hello{wire::HelloT{.oldest_version = 1, .newest_version = wire_version}};
+Result<> say_hello(const Socket& socket, bool queues) {
+  Message hello{
+      wire::HelloT{.oldest_version = 1, .newest_version = wire_version, .queues = queues}};
   hello.request = RequestId{1};
   // A daemon that refuses the connection has left its reason to be read.
   const auto sent = socket.try_send(hello);

@@ -9,8 +9,8 @@ namespace vrampool {
 // Meanwhile systemd's socket takes connections, so a Welcome may take as long.
 constexpr Duration successor_patience = 60s;
 
-// It never blocks.
-Result<> say_hello(const Socket& socket);
+// It never blocks. `queues`: a Place will follow.
+Result<> say_hello(const Socket& socket, bool queues = false);
 // Fails once the Welcome is overdue.
 Result<> check_patience(Duration since_hello);
 

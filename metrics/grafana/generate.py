@@ -58,6 +58,10 @@ def segment(metric: str, where: str = BOXES) -> str:
     return f'vrampool_segment_{metric}{{{where}, user=~"$user"}}'
 
 
+def queue(metric: str) -> str:
+    return f'vrampool_queue_{metric}{{{BOXES}, user=~"$user"}}'
+
+
 def rate(series: str) -> str:
     return f"rate({series}[$__rate_interval])"
 
@@ -189,8 +193,9 @@ def at_a_glance() -> list[stat.Panel | bargauge.Panel]:
             "Fullest GPUs",
             "The share of each pool that no other job can have.",
             "percentunit",
-            f"topk(16, ({busy}) / ({capacity} > 0))",
-            "{{instance}} {{UUID}}",
+            f"topk(16, ({busy}) / ({capacity} > 0)"
+            f" * on (job, instance, UUID) group_left (gpu) {device('info')})",
+            "{{instance}} GPU {{gpu}} {{UUID}}",
         )
         .max(1)
         .thresholds(green_until(0.95)),
@@ -201,6 +206,74 @@ def at_a_glance() -> list[stat.Panel | bargauge.Panel]:
             f"topk(16, sum by (user) ({job('held_bytes')} or {segment('held_bytes', GPUS)}))",
             "{{user}}",
         ),
+    ]
+
+
+def who_waits() -> list[bargauge.Panel | timeseries.Panel]:
+    state = whole_job("state", ', state!="running"')
+    blocked = f"{state} * ignoring (state) group_left {whole_job('blocked_seconds')}"
+    return [
+        bars(
+            "Queued for GPUs, longest wait",
+            "For room, for a job that is ahead (order), or for the user's cap.",
+            "s",
+            f"topk(16, max by (user, reason) ({queue('longest_wait_seconds')}))",
+            "{{user}}: {{reason}}",
+        ),
+        bars(
+            "Blocked in the pool",
+            "Admitting: for a guarantee or a context. Queued: for a turn. Waiting: for memory.",
+            "s",
+            f"topk(16, max by (user, job_name, state) ({blocked}) and on (user, job_name, state)"
+            f" {state} == 1 or vector(0))",
+            JOB_LEGEND + " {{state}}",
+        ),
+        stacked(
+            graph(
+                "The queue",
+                "Jobs that wait for their GPUs. `vrampool status` lists them in order.",
+                "short",
+                {"{{user}}: {{reason}}": f"sum by (user, reason) ({queue('jobs')})"},
+            )
+        ).span(12),
+        graph(
+            "Jobs placed",
+            "A minute. A long queue that moves is a sweep, and one that does not is stuck.",
+            "short",
+            {"placed": f"60 * sum({rate(f'vrampool_queue_placed_total{{{BOXES}}}')})"},
+        ).span(12),
+    ]
+
+
+def unused() -> list[bargauge.Panel | timeseries.Panel]:
+    inactive = f"on (instance, user, job_name) {whole_job('inactive_seconds')} > 600"
+    return [
+        bars(
+            "Held, with no work for 10 minutes",
+            "These jobs have allocated nothing and ended no step. Ask their owners.",
+            "bytes",
+            f"topk(16, {by_job(job('held_bytes') + ' and ' + inactive)} or vector(0))",
+            JOB_LEGEND,
+        ),
+        bars(
+            "Guaranteed on GPUs that the job has never used",
+            "`vrampool run --gpus N` keeps a guarantee to the GPUs that a job needs.",
+            "bytes",
+            f"topk(16, {by_job(job('unused_guarantee_bytes'))} > 0 or vector(0))",
+            JOB_LEGEND,
+        ),
+        graph(
+            "Saved by the pool",
+            "What the jobs would hold beyond this if each kept its peak, as its own cache does.",
+            "bytes",
+            {"saved": f"sum({device('saved_bytes')})"},
+        ).span(12),
+        graph(
+            "Handed from job to job",
+            "Idle memory that a neighbour needed, in the last hour.",
+            "bytes",
+            {"reclaimed": f"sum(increase({device('reclaimed_bytes_total')}[1h]))"},
+        ).span(12),
     ]
 
 
@@ -381,6 +454,8 @@ def build() -> model.Dashboard:
     ids = iter(range(1, 1000))
     for title, panels in (
         ("At a glance", at_a_glance()),
+        ("Who waits, and why", who_waits()),
+        ("What lies unused, and what is saved", unused()),
         ("Jobs", jobs()),
         ("Named segments", segments()),
         ("Waits and failures", contention()),

@@ -19,7 +19,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "The driver or the state folder is in trouble for {{ $labels.UUID }} on {{ $labels.instance }}."
+          summary: "The driver or the state folder is in trouble for {{ range printf `vrampool_device_info{instance=%q,UUID=%q,gpu!=''}` $labels.instance $labels.UUID | query }}GPU {{ .Labels.gpu }}, {{ end }}{{ $labels.UUID }} on {{ $labels.instance }}."
           description: See `vrampool status`, `nvidia-smi` and the Xid lines of `dmesg`.
 
       # Idle chunks do not count, since whoever needs them gets them.
@@ -61,6 +61,18 @@ groups:
         annotations:
           summary: "Job {{ $labels.job_name }} of {{ $labels.user }} has been blocked for {{ $value | humanizeDuration }}."
           description: "`vrampool status` names what it waits for."
+
+      # A sweep queues for as long as it runs, so that alone is no trouble.
+      - alert: VrampoolLongQueue
+        expr: >-
+          max without (reason) (vrampool_queue_longest_wait_seconds) > 3600
+          and ignoring (user) increase(vrampool_queue_placed_total[1h]) == 0
+          or max without (reason) (vrampool_queue_longest_wait_seconds) > 24 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "A job of {{ $labels.user }} has queued for GPUs on {{ $labels.instance }} for {{ $value | humanizeDuration }}."
+          description: "`vrampool status` shows the queue, and who is in its way."
 
       - alert: VrampoolFailures
         expr: increase(vrampool_device_failures_total[10m]) > 0

@@ -7,8 +7,11 @@ target_link_libraries(bench_pool PRIVATE base vrampool benchmark::benchmark_main
 add_executable(bench_give_up EXCLUDE_FROM_ALL give_up.cpp)
 target_link_libraries(bench_give_up PRIVATE heap trace vrampool)
 
+add_executable(bench_placement EXCLUDE_FROM_ALL placement_bench.cpp)
+target_link_libraries(bench_placement PRIVATE policy)
+
 add_custom_target(benchmarks)
-add_dependencies(benchmarks bench_pool bench_give_up)
+add_dependencies(benchmarks bench_pool bench_give_up bench_placement)
 
 if(TARGET torch_cuda_libraries)
   # Apart from PyTorch's headers, which bring another version of fmt.

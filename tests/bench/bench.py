@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import allocators
+import placement
 import pool
 import report
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "calls", "pool")
+PARTS = ("traces", "idle", "models", "calls", "pool", "placement")
 
 
 def say(doing: str) -> None:
@@ -48,6 +49,9 @@ def main() -> None:
     if "pool" in arguments.only:
         say("loading the daemon")
         rows += report.pool_rows(pool.measure())
+    if "placement" in arguments.only:
+        say("placing a thousand jobs")
+        rows += report.placement_rows(placement.measure())
     print(report.table(rows))
 
 

@@ -157,6 +157,45 @@ def pool_rows(pool: dict[str, Any]) -> list[Row]:
     ]
 
 
+def placement_rows(figures: dict[str, Any]) -> list[Row]:
+    def under(name: str, seconds: float, limit: int) -> Row:
+        return row(f"{name}, ms", [f"{seconds * 1e3:.3g}"], f"under {limit}", seconds * 1e3 < limit)
+
+    def sweep(name: str, *target: Any) -> Row:
+        each = figures["sweeps"][name]
+        cell = f"{each['seconds']:.0f} s ({each['stretch']:.2f}x), {each['failed']} failed"
+        return row(f"A sweep of 1,000, {name.replace('_', ' ')}", [cell], *target)
+
+    def modelled(count: str) -> list[Row]:
+        plain, foreseen = zip(*model[count], strict=True)
+        spans = [[f"{min(each):.3f} to {max(each):.3f}"] for each in (plain, foreseen)]
+        name = f"Ten sweeps of {count} in model time, over the bound"
+        return [
+            row(name, spans[0], "within 1.1x", max(plain) <= 1.1),
+            row("The same, sorted by one who knows their times", spans[1]),
+        ]
+
+    model, queue = figures["model"], figures["queue"]
+    return [
+        under("1,000 queued: a decision, median", model["median"], 1),
+        under("The same, p99", model["p99"], 1),
+        under("1,000 queued: status", queue["status"], 50),
+        under("From a job's end to the next one's start: median", queue["fill"], 50),
+        under("The same, slowest of 101", queue["slowest_fill"], 50),
+        row("1,000 queued: the daemon's share of a core", [f"{queue['daemon_cpu']:.2%}"]),
+        row("Theirs together", [f"{queue['queue_cpu']:.2%}"]),
+        *modelled("300"),
+        *modelled("1000"),
+        sweep("placed", "within 1.1x", figures["sweeps"]["placed"]["stretch"] <= 1.1),
+        sweep("one_a_gpu"),
+        sweep("polled"),
+        *(
+            under(f"100,000 jobs: history {words}".strip(), seconds, 100)
+            for words, seconds in figures["history"].items()
+        ),
+    ]
+
+
 def table(rows: Sequence[Sequence[str]], headings: Sequence[str] = HEADINGS) -> str:
     """In Markdown, aligned so that it reads on a terminal too."""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]

@@ -123,8 +123,9 @@ TEST_F(Driver, EachFailureAtTheDaemonsStartIsNamed) {
     const int calls = fail_in_turn(daemon.machine(), call, sim::any_process, [&](auto& fault) {
       try {
         daemon.start();
-        EXPECT_EQ(fault.hits(), 0);
-        daemon.stop();
+        // It can do without knowing the links.
+        EXPECT_EQ(fault.hits(),
+                  mentions(daemon.stop().err, {"lacked a link", "CUDA_ERROR_UNKNOWN"}) ? 1 : 0);
       } catch (const std::runtime_error&) {
         EXPECT_TRUE(exits(daemon.process().wait(), 1, {"CUDA_ERROR_UNKNOWN"}));
       }
@@ -254,7 +255,8 @@ TEST_F(Driver, ABrokenContextFailsATrimOrAFullPoolAtOnce) {
 void expect_health(const Daemon& daemon, int gpu, const std::string& health, const Words& trouble) {
   ASSERT_EVENTUALLY(daemon.device(gpu).health.name == health);
   const std::string uuid = daemon.device(gpu).uuid;
-  EXPECT_TRUE(mentions(daemon.cli({"status"}).out, Words{uuid + " is " + health} + trouble));
+  EXPECT_TRUE(mentions(daemon.cli({"status"}).out,
+                       Words{text("GPU {} ({}) is {}", gpu, uuid, health)} + trouble));
   const std::string metrics = daemon.metrics();
   EXPECT_EQ(metric(metrics, "vrampool_device_health", text("\"{}\"", health)), 1);
   EXPECT_EQ(metric(metrics, "vrampool_device_health", "\"ok\""), 3);

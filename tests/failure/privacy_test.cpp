@@ -64,6 +64,24 @@ TEST_F(Privacy, OthersSeeNoCommandLineWhileTheJobRunsNorAfterItOrARestart) {
   client.reset();
   ASSERT_EVENTUALLY(daemon.status().jobs.empty());
   expect_private_failure(daemon);
+  expect_private(
+      daemon, [] { return wire::GetHistoryT{.last = 1}; }, "/jobs/0");
+}
+
+TEST_F(Privacy, NorWhileItQueuesForGpus) {
+  NEEDS_ROOT();
+  Daemon& daemon = start({.backend = BackendKind::host, .capacity = "4m"});
+  const TestClient holder{daemon, {{"guarantee", "4m"}}};
+  wire::PlaceT place;
+  place.gpus = 1;
+  place.join = std::make_unique<wire::JoinT>();
+  place.join->program = place.join->command = "train --hf-token hf_secret";
+  place.join->origin = "container pod-7";
+  const Socket run = daemon.connect(owner);
+  value_of(run.send(std::move(place), patience));
+  ASSERT_EVENTUALLY(daemon.status().queue.size() == 1);
+  expect_private(
+      daemon, [] { return wire::GetStatusT{}; }, "/queue/0");
 }
 
 TEST_F(Privacy, AFailureLogThatAllCouldReadIsClosedAndGoesByUid) {

@@ -64,7 +64,7 @@ check "An ordinary user runs a job, and a scrape shows it"
 useradd trainer
 as trainer vrampool doctor
 printf 'a 1 3000000 0\na 2 70000 0\nf 1\ns\n' > small.trace
-as trainer vrampool run --job short -- vrampool replay --verify small.trace
+as trainer vrampool run --job short --gpus 1 -- vrampool replay --verify small.trace
 coproc client { as trainer env VRAMPOOL_JOB=steady /mnt/test_client; }
 ask connect
 ask malloc $((64 << 20)) 0
@@ -126,7 +126,12 @@ check "And through SIGKILL"
 survives systemctl kill --signal KILL vrampoold
 segment_is_whole
 
-check "And through a stuck daemon, which the watchdog ends"
+check "The history has outlasted all that, and shows its owner the command"
+says 'short +trainer .* succeeded .*small.trace' as trainer vrampool history
+says '^700$' stat -c %a /var/lib/vrampoold
+test -r /usr/share/bash-completion/completions/vrampool
+
+check "The job and the segment last through a stuck daemon, which the watchdog ends"
 survives systemctl kill --signal STOP vrampoold
 says "Watchdog timeout" journalctl -u vrampoold
 segment_is_whole

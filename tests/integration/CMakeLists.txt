@@ -8,11 +8,14 @@ vrampool_test(integration_tests
     daemon_test.cpp
     field_faults_test.cpp
     headroom_test.cpp
+    history_test.cpp
     lending_test.cpp
     library_test.cpp
+    naming_test.cpp
     nccl_test.cpp
     options_test.cpp
     peers_test.cpp
+    placement_test.cpp
     reclaimer_test.cpp
     replay_test.cpp
     run_test.cpp
@@ -21,7 +24,7 @@ vrampool_test(integration_tests
     successor_test.cpp
     turns_test.cpp
     waiting_test.cpp
-  LIBRARIES gpu_support test_support trace verifier)
+  LIBRARIES gpu_support test_support trace verifier GTest::gmock)
 
 if(VRAMPOOL_SANITIZE)
   set_source_files_properties(field_faults_test.cpp PROPERTIES COMPILE_DEFINITIONS SANITIZED)

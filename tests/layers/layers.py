@@ -17,6 +17,8 @@ cli > cli/commands > cli/launch > cli/formats > cli/terminal > base
                                   cli/formats > metrics
 
 daemon > daemon/report > daemon/named > daemon/memory > daemon/jobs > daemon/transport
+         daemon/report > daemon/queue > daemon/memory
+                         daemon/queue > daemon/history > daemon/jobs
 daemon/transport > daemon/system > daemon/policy > metrics > base
                    daemon/system > ipc > base
                    daemon/system > device > base

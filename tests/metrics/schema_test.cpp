@@ -7,32 +7,40 @@
 namespace vrampool {
 namespace {
 
-// Every field of release 0.1.0, and none at its default.
-const std::string released =
+// Every field, and none at its default.
+const std::string whole =
     R"({"backend":"cuda","devices":[{"capacity_bytes":900,"fragmentation_ratio":0.25,)"
-    R"("free_bytes":390,"health":"slow","held_bytes":400,"idle_bytes":50,"live_bytes":250,)"
-    R"("name":"A GPU","named_bytes":80,"outside_bytes":70,"reserved_bytes":30,"rounding_bytes":10,)"
+    R"("free_bytes":390,"health":"slow","held_bytes":400,"idle_bytes":50,"index":3,)"
+    R"("live_bytes":250,"name":"A GPU","named_bytes":80,"outside_bytes":70,)"
+    R"("outside_processes":[{"name":"Xorg","pid":7,"used_bytes":20,"user":"root"}],)"
+    R"("reserved_bytes":30,"rounding_bytes":10,)"
     R"("total_bytes":1000,"trapped_bytes":90,"trouble":"Slow.","uuid":"GPU-1",)"
     R"("waiting_requests":1}],)"
-    R"("jobs":[{"blocked_seconds":0.3,"blocker":"Waiting.","clients":[{"command":"python a.py",)"
-    R"("connected":true,"ignores_reclaim":true,"origin":"Slurm job 7","pid":41}],)"
+    R"("jobs":[{"age_seconds":5.5,"blocked_seconds":0.3,"blocker":"Waiting.",)"
+    R"("clients":[{"command":"python a.py","connected":true,"held_bytes":400,)"
+    R"("ignores_reclaim":true,"origin":"Slurm job 7","pid":41}],)"
     R"("devices":[{"ceiling_bytes":800,"claim_bytes":430,"fragmentation_ratio":0.25,)"
     R"("guarantee_bytes":420,"held_bytes":400,"idle_bytes":50,"live_bytes":250,)"
-    R"("reclaimed_bytes":60,"rounding_bytes":10,"trapped_bytes":90,"turns":3,"uuid":"GPU-1",)"
+    R"("reclaimed_bytes":60,"rounding_bytes":10,"seat_bytes":440,"trapped_bytes":90,"turns":3,)"
+    R"("unused_guarantee":true,"uuid":"GPU-1",)"
     R"("waits":2}],"fragmentation_ratio":0.25,"held_bytes":400,"idle_bytes":50,)"
     R"("inactive_seconds":1.5,"live_bytes":250,"name":"a","options":{"limit":"800"},)"
     R"("priority":-1,"rounding_bytes":10,"state":"waiting","steps":9,"trapped_bytes":90,)"
     R"("uid":1000,"user":"alice"}],"metrics_address":"127.0.0.1:9000",)"
+    R"("queue":[{"blocker":"Kept.","command":"python b.py","gpus":2,"name":"b","need_bytes":99,)"
+    R"("origin":"Slurm job 8","pid":43,"priority":1,"queued_seconds":2.5,"reason":"order",)"
+    R"("uid":1001,"user":"bob"}],)"
     R"("segments":[{"address":4096,"clients":4,"devices":[{"held_bytes":80,"uuid":"GPU-1"}],)"
-    R"("dtype":"uint8","filler_pid":42,"gid":100,"keep_seconds":60.0,"max_size_bytes":128,)"
+    R"("dtype":"uint8","filler_pid":42,"gid":100,)"
+    R"("holders":[{"job":"a","pid":41,"user":"alice"}],"keep_seconds":60.0,"max_size_bytes":128,)"
     R"("mode":"0640","name":"table","pinned_bytes":16,"placement":"single","shape":[8,12],)"
     R"("size_bytes":96,"state":"published","uid":1001,"user":"bob","waiters":5}],)"
     R"("uptime_seconds":12.25,"version":"0.1.0"})";
 
 TEST(Schema, AStatusThatIsReadIsWrittenAsItWas) {
-  const auto pool = cli::parse_status(released);
+  const auto pool = cli::parse_status(whole);
   ASSERT_TRUE(pool) << pool.error().message;
-  EXPECT_EQ(status_json(*pool), released);
+  EXPECT_EQ(status_json(*pool), whole);
 }
 
 TEST(Schema, ASegmentThatIsKeptForEverHasANullKeep) {

@@ -45,6 +45,8 @@ tests:
     input_series:
       - series: vrampool_device_health{instance="box",UUID="A",health="ok"}
         values: 1 0x10
+      - series: vrampool_device_info{instance="box",UUID="A",gpu="3"}
+        values: 1x10
       - series: vrampool_device_health{instance="box",UUID="B",health="ok"}
         values: 1 1 1 0 1x10
       - series: vrampool_device_health{instance="box",UUID="B",health="lost"}
@@ -56,7 +58,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: box, UUID: A, health: ok }
             exp_annotations:
-              summary: "The driver or the state folder is in trouble for A on box."
+              summary: "The driver or the state folder is in trouble for GPU 3, A on box."
               description: "See `vrampool status`, `nvidia-smi` and the Xid lines of `dmesg`."
 
   - name: A full pool alerts, and one that is full of idle chunks does not
@@ -152,6 +154,37 @@ tests:
             exp_annotations:
               summary: "Job surplus of u1 has been blocked for 31m 0s."
               description: "`vrampool status` names what it waits for."
+
+  - name: A queue that stands still alerts after an hour, and one that moves after a day
+    interval: 1m
+    input_series:
+      - series: vrampool_queue_longest_wait_seconds{instance="stuck",user="u1",reason="room"}
+        values: 0+60x70 stale
+      - series: vrampool_queue_placed_total{instance="stuck"}
+        values: 5x1500
+      - series: vrampool_queue_longest_wait_seconds{instance="sweep",user="u2",reason="room"}
+        values: 0+60x1500
+      - series: vrampool_queue_longest_wait_seconds{instance="sweep",user="u2",reason="order"}
+        values: 0+30x1500
+      - series: vrampool_queue_placed_total{instance="sweep"}
+        values: 0+1x1500
+    alert_rule_test:
+      - { alertname: VrampoolLongQueue, eval_time: 1h, exp_alerts: [] }
+      - alertname: VrampoolLongQueue
+        eval_time: 1h1m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: stuck, user: u1 }
+            exp_annotations:
+              summary: "A job of u1 has queued for GPUs on stuck for 1h 1m 0s."
+              description: "`vrampool status` shows the queue, and who is in its way."
+      - { alertname: VrampoolLongQueue, eval_time: 24h, exp_alerts: [] }
+      - alertname: VrampoolLongQueue
+        eval_time: 24h1m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: sweep, user: u2 }
+            exp_annotations:
+              summary: "A job of u2 has queued for GPUs on sweep for 1d 0h 1m 0s."
+              description: "`vrampool status` shows the queue, and who is in its way."
 
   - name: A new failure alerts, and an old one or a restart does not
     interval: 1m

@@ -6,6 +6,7 @@
 
 #include "metrics/exporter.hpp"
 #include "metrics/exposition.hpp"
+#include "metrics/series_budget.hpp"
 #include "tests/support/fixture.hpp"
 
 namespace vrampool::test {
@@ -30,7 +31,8 @@ Snapshot pool_of(std::vector<JobSnapshot> jobs) {
           .backend = "cuda",
           .devices = {device},
           .jobs = std::move(jobs),
-          .segments = {{.name = "table", .user = "user", .held = {{"GPU-a", 2_MiB}}}}};
+          .segments = {{.name = "table", .user = "user", .held = {{"GPU-a", 2_MiB}}}},
+          .queue = {{.user = "user"}}};
 }
 
 Words lines_of(const std::string& whole) {
@@ -94,6 +96,28 @@ TEST(Metrics, JobsPastTheCapAreSummedSoThatBytesStillAddUp) {
     EXPECT_EQ(metric(metrics, text("vrampool_job_{}_bytes", part)),
               metric(metrics, text("vrampool_device_{}_bytes", part)));
   }
+}
+
+TEST(Metrics, JobsThatComeAndGoAddOnlySoManySeriesADayAndTheirBytesStillAddUp) {
+  SeriesBudget budget;
+  TimePoint now;
+  const auto has_series = [&](const std::string& name, uid_t uid = 0, Duration age = {}) {
+    Snapshot pool = pool_of({job_holding(name, 8_MiB)});
+    pool.jobs[0].uid = uid;
+    pool.jobs[0].age = age;
+    budget.apply(pool.jobs, now += 15s);
+    const std::string metrics = exposition(pool);
+    EXPECT_EQ(metric(metrics, "vrampool_job_held_bytes"), (8_MiB).count());
+    return metric(metrics, "vrampool_summed_jobs") == 0;
+  };
+  size_t names = 0;
+  for (int i = 0; i < 500; ++i) names += has_series(text("sweep-{}", i)) ? 1 : 0;
+  EXPECT_EQ(names, max_names_per_user);
+  EXPECT_TRUE(has_series("sweep-0"));
+  EXPECT_TRUE(has_series("long", 0, age_for_series));
+  EXPECT_TRUE(has_series("another user's", 1));
+  now += 24h;
+  EXPECT_TRUE(has_series("tomorrow's"));
 }
 
 TEST(Metrics, NamesStayTextAndNeverRepeatASeries) {
@@ -372,7 +396,8 @@ TEST_F(LiveMetrics, EveryQueryOfTheDashboardGivesDataOnARealPrometheus) {
   trainer.malloc(300_MiB);
   trainer.malloc(100_MiB, 1);
   put_segment(daemon, "table", 2_MiB);
-  ASSERT_EVENTUALLY(prometheus.has_data("vrampool_job_held_bytes"));
+  const auto queued = daemon.start_cli({"run", "--gpus", "2", "true"});
+  ASSERT_EVENTUALLY(prometheus.has_data("vrampool_job_held_bytes and on () vrampool_queue_jobs"));
 
   // Rates need the daemon to be busy between two scrapes.
   trainer.churn(600_MiB);

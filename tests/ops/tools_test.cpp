@@ -79,6 +79,18 @@ TEST_F(Top, ShowsANamedSegmentUnderItsGpu) {
   EXPECT_TRUE(exits(daemon.cli({"segment", "rm", "table"}), 0));
 }
 
+TEST_F(Top, ShowsTheQueueInOrder) {
+  Daemon& daemon = start({.machine = {.gpus = 1}});
+  TestClient holder{daemon, {{"guarantee", "1g"}}};
+  const auto early = daemon.start_cli({"run", "--gpus", "1", "--job", "early", "true"});
+  ASSERT_TRUE(early->prints("Queued"));
+  const auto urgent =
+      daemon.start_cli({"run", "--gpus=1", "--job=urgent", "--priority=1", "--peak=8m", "true"});
+  const TopWindow top{daemon, 100, 14};
+  ASSERT_TRUE(top.shows({"GPU 0  GPU-", "Queued for GPUs: 2", "1 x 8.0 MiB", "1 whole GPU"}));
+  EXPECT_LT(top.screen().find("/urgent"), top.screen().find("/early"));
+}
+
 TEST_F(Top, ScrollsAndResizes) {
   Daemon& daemon = start({.machine = {.gpus = 8}});
   const std::string last = daemon.device(7).uuid.substr(0, 12);

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from pools import MIB, ROOT, listed_differences, reports
+from pools import MIB, ROOT, listed_differences, reports, started_pool
 
 TRANSFORMER = [ROOT / "examples/transformer.py", "--steps", "4", "--batch", "4"]
 
@@ -30,6 +30,26 @@ def test_two_ranks_train_on_two_gpus_as_one_job(cuda_pool, tmp_path):
     assert ranks == [("cuda:0", "vrampool"), ("cuda:1", "vrampool")]
     traces = [path.read_text().splitlines() for path in tmp_path.glob("trace*")]
     assert [lines.count("s") for lines in traces] == [4, 4]
+
+
+def test_torchrun_gets_four_free_gpus_of_six(tmp_path):
+    script = tmp_path / "ranks.py"
+    script.write_text(
+        "import os, torch\n"
+        "assert torch.cuda.device_count() == 4\n"
+        "torch.empty(1 << 20, device=int(os.environ['LOCAL_RANK']))\n"
+    )
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=gpu", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    with started_pool("cuda", gpus=6) as pool:
+        holding = ("-c", "print(flush=True); input()")
+        with pool.start(*holding, options=["--gpus", "2"]) as holder:
+            holder.stdout.readline()
+            pool.run(*torchrun, script, options=["--gpus", "4"])
+            holder.communicate("\n")
+        (job,) = json.loads(pool.command("history", "ranks", "--json").stdout)["jobs"]
+    assert (job["indices"], job["ending"]) == ([2, 3, 4, 5], "succeeded")
+    assert job["peak_live_bytes"] == 4 * MIB
 
 
 @pytest.mark.parametrize("example", ["transformer", "graph_network"])

@@ -55,6 +55,7 @@ Hardware to_hardware(const Config& config) {
                     .lenient_vmm = config.lenient_vmm,
                     .costs = config.costs};
   hardware.costs.context_bytes = config.context_bytes.value_or(config.costs.context_bytes);
+  for (const auto& [gpu, memory] : config.other_memory) hardware.other_memory.at(gpu) = memory;
   if (hardware.costs.context_bytes > config.memory_per_gpu) {
     throw std::invalid_argument(text("a context of ", hardware.costs.context_bytes / mib,
                                      " MiB does not fit a GPU of ", config.memory_per_gpu / mib,

@@ -19,6 +19,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -57,6 +58,8 @@ struct Config {
   // What a context takes of its GPU's memory. Unset: what `costs` say.
   std::optional<std::uint64_t> context_bytes;
   Costs costs;
+  // By GPU, for those that do not have `memory_per_gpu`.
+  std::map<int, std::uint64_t> other_memory;
 };
 
 // Which calls a fault, a delay or a gate applies to. The GPU of a call is that of its handle,

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <mutex>
+#include <utility>
 
 #include "tests/sim/hooks.hpp"
 #include "tests/sim/machine/allocation.hpp"
@@ -119,6 +120,19 @@ nvmlReturn_t copy_text(const std::string& value, char* buffer, unsigned length) 
   return NVML_SUCCESS;
 }
 
+template <class Info>
+nvmlReturn_t list_processes(nvmlDevice_t device, unsigned* count, Info* processes) {
+  return serve_device(Call::nvml_device, device, [&](SharedState& state, int gpu) {
+    if (gpu == mig_parent) return NVML_ERROR_NO_PERMISSION;
+    const auto sums = bytes_by_creator(state, gpu);
+    if (std::exchange(*count, sums.size()) < sums.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (const auto& [pid, bytes] : sums) {
+      *processes++ = {.pid = static_cast<unsigned>(pid), .usedGpuMemory = bytes};
+    }
+    return NVML_SUCCESS;
+  });
+}
+
 nvmlReturn_t add_inits(int change) {
   const std::lock_guard lock(library().mutex);
   library().session.inits += change;
@@ -214,7 +228,7 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length)
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
   return serve_device(Call::nvml_memory, device, [&](SharedState& state, int gpu) {
     if (gpu == mig_parent) return NVML_ERROR_NO_PERMISSION;
-    memory->total = state.hardware().memory_per_gpu;
+    memory->total = state.hardware().memory_of(gpu);
     memory->used = used_bytes(state, gpu);
     memory->free = memory->total - memory->used;
     return NVML_SUCCESS;
@@ -247,10 +261,28 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
   });
 }
 
-// PyTorch insists that the rest exist. No process is listed, and there is no NVLink or fabric.
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return serve_device(Call::nvml_device, device, [&](SharedState& state, int gpu) {
+    if (state.hardware().mig && gpu != mig_parent) return NVML_ERROR_INVALID_ARGUMENT;
+    *index = gpu == mig_parent ? 0 : gpu;
+    return NVML_SUCCESS;
+  });
+}
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
-                                                  nvmlProcessInfo_v1_t* /*processes*/) {
+                                                  nvmlProcessInfo_v1_t* processes) {
+  return list_processes(device, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t* processes) {
+  return list_processes(device, count, processes);
+}
+
+// Nothing draws, and there is no NVLink or fabric. PyTorch insists that those calls exist.
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                      nvmlProcessInfo_t* /*processes*/) {
   return serve_device(Call::nvml_device, device, [&](SharedState&, int) {
     *count = 0;
     return NVML_SUCCESS;

@@ -32,7 +32,10 @@ class Reports : public Rig {
   Reporter reporter_{scheduler_, arbiter_,  roster_, devices_,         catalog_,
                      waits_,     blockers_, state_,  BackendKind::host};
   Failures failures_{scheduler_, dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
-  Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_};
+  Chronicle chronicle_{scheduler_, dispatcher_, arbiter_, roster_, folder_ / "history.db"};
+  Placements placements_{scheduler_, dispatcher_, arbiter_, roster_,
+                         devices_,   chronicle_,  policy_,  state_};
+  Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_, placements_, chronicle_};
   FakeSession& holder_ = add_client("big");
   FakeSession& asking_ = add_client("small", other_user);
 };
@@ -160,6 +163,29 @@ TEST_F(Reports, ACommandLineIsForItsUserAndTheAdministrators) {
   EXPECT_THAT(status_for(some_user), HasSubstr("secret"));
   EXPECT_THAT(status_for(0), HasSubstr("secret"));
   EXPECT_THAT(status_for(other_user), Not(HasSubstr("secret")));
+}
+
+TEST_F(Reports, ALoopOfFailingProcessesKeepsItsFirstAndLastAndPushesOutNoOtherFailure) {
+  FailureLog log{folder_ / "other"};
+  log.add({.time = 1000, .job = "notebook"});
+  log.add({.time = 2000, .job = "train-1"});
+  log.add({.time = 9000, .job = "train-2"});
+  for (int i = 3; i < 1000; ++i) log.add({.time = 20000 + 5 * i, .job = text("train-{}", i)});
+  std::vector<std::string> jobs;
+  for (const FailureRecord& record : log.records()) jobs.push_back(record.job);
+  EXPECT_THAT(jobs,
+              testing::IsSupersetOf({"notebook", "train-1", "train-2", "train-3", "train-999"}));
+}
+
+TEST_F(Reports, AFullRecordTakesFromTheUserWhoHasMostAndWhatIsAWeekOldFirst) {
+  FailureLog log{folder_ / "other"};
+  log.add({.job = "rare", .uid = 9});
+  for (size_t i = 0; i < 4 * max_failures; ++i) log.add({.job = "many", .uid = uid_t(i % 8)});
+  EXPECT_EQ(log.records().size(), max_failures);
+  EXPECT_EQ(log.records().front().job, "rare");
+
+  for (size_t i = 0; i < max_failures; ++i) log.add({.time = 8 * 86400, .job = "new", .uid = 9});
+  EXPECT_EQ(std::ranges::count(log.records(), "rare", &FailureRecord::job), 0);
 }
 
 }  // namespace

@@ -10,34 +10,42 @@ using namespace vrampool::sim;
 
 namespace {
 
+// Those that a device cgroup leaves to this process. CUDA numbers them from 0.
+std::vector<int> reachable_gpus(const Hardware& hardware) {
+  const char* list = std::getenv("VRAMPOOL_SIM_HIDDEN");
+  const std::string hidden = text(',', list != nullptr ? list : "", ',');
+  std::vector<int> gpus;
+  for (int gpu = 0; gpu < hardware.gpus; ++gpu) {
+    if (hidden.find(text(',', gpu, ',')) == std::string::npos) gpus.push_back(gpu);
+  }
+  return gpus;
+}
+
 // An index, or the start of exactly one UUID.
-int parse_gpu(const std::string& word, const Hardware& hardware) {
-  const int gpus = hardware.gpus;
+int parse_gpu(const std::string& word, const std::vector<int>& gpus, bool mig) {
   if (word.starts_with("GPU-") || word.starts_with("MIG-")) {
     int match = no_gpu;
-    for (int gpu = 0; gpu < gpus; ++gpu) {
-      if (!uuid_text(gpu, hardware.mig).starts_with(word)) continue;
+    for (const int gpu : gpus) {
+      if (!uuid_text(gpu, mig).starts_with(word)) continue;
       if (match != no_gpu) return no_gpu;
       match = gpu;
     }
     return match;
   }
-  int gpu = no_gpu;
-  std::from_chars(word.data(), word.data() + word.size(), gpu);
-  return gpu >= 0 && gpu < gpus ? gpu : no_gpu;
+  int index = no_gpu;
+  std::from_chars(word.data(), word.data() + word.size(), index);
+  return index >= 0 && index < std::ssize(gpus) ? gpus[index] : no_gpu;
 }
 
 // The list ends before its first entry that names no GPU.
 std::vector<int> visible_gpus(const Hardware& hardware) {
-  std::vector<int> visible;
+  std::vector<int> reachable = reachable_gpus(hardware);
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (list == nullptr) {
-    for (int gpu = 0; gpu < hardware.gpus; ++gpu) visible.push_back(gpu);
-    return visible;
-  }
+  if (list == nullptr) return reachable;
+  std::vector<int> visible;
   std::istringstream words(list);
   for (std::string word; std::getline(words >> std::ws, word, ',');) {
-    const int gpu = parse_gpu(word, hardware);
+    const int gpu = parse_gpu(word, reachable, hardware.mig);
     if (gpu == no_gpu) break;
     visible.push_back(gpu);
   }
@@ -149,8 +157,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device) {
   return serve(__func__, Call::device_query, OnDevice{device}, [&](Driver& driver) {
-    driver.device(device);
-    out(bytes) = driver.hardware().memory_per_gpu;
+    out(bytes) = driver.hardware().memory_of(driver.device(device).gpu);
   });
 }
 
@@ -163,8 +170,9 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
 
 CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
   return serve(__func__, Call::device_query, {}, [&](Driver& driver) {
-    const std::uint64_t used = used_bytes(*driver.state, driver.current_context().gpu);
-    if (free != nullptr) *free = driver.hardware().memory_per_gpu - used;
-    if (total != nullptr) *total = driver.hardware().memory_per_gpu;
+    const int gpu = driver.current_context().gpu;
+    const std::uint64_t used = used_bytes(*driver.state, gpu);
+    if (free != nullptr) *free = driver.hardware().memory_of(gpu) - used;
+    if (total != nullptr) *total = driver.hardware().memory_of(gpu);
   });
 }

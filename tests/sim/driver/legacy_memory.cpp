@@ -41,9 +41,9 @@ CUresult cuMemAlloc(CUdeviceptr* start, std::size_t size) {
     driver.check_capture_mode();
     require(size > 0, "the size is 0");
     CUdeviceptr& result = out(start);
-    if (size > driver.hardware().memory_per_gpu) return CUDA_ERROR_OUT_OF_MEMORY;
-    const Label label{.size = size + -size % driver.hardware().granularity,
-                      .bank = driver.current_context().gpu};
+    const int gpu = driver.current_context().gpu;
+    if (size > driver.hardware().memory_of(gpu)) return CUDA_ERROR_OUT_OF_MEMORY;
+    const Label label{.size = size + -size % driver.hardware().granularity, .bank = gpu};
     auto allocation = driver.allocate(label);
     driver.spend(driver.costs().create + driver.costs().map + driver.costs().set_access);
     result = allocation ? place(driver, std::move(allocation), false) : 0;

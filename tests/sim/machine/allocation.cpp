@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
 #include <thread>
 
 #include "tests/sim/machine/file.hpp"
@@ -55,7 +56,7 @@ std::uint64_t sweep(SharedState& state, int bank, std::uint64_t id) {
 }
 
 std::uint64_t room_in(SharedState& state, int bank) {
-  const std::uint64_t memory = state.hardware().memory_per_gpu;
+  const std::uint64_t memory = state.hardware().memory_of(bank);
   return memory - std::min(memory, state.bank(bank).outside_bytes.load());
 }
 
@@ -72,6 +73,7 @@ void take_turn(const File& folder) {
 // Charges first and publishes second, so a kill in between leaves the charge too high, never low.
 std::shared_ptr<Allocation> publish(SharedState& state, Label label) {
   label.machine_id = state.machine_id();
+  label.creator = outer_pid();
   label.id = state.next_allocation_id();
   const File file(path_of(state, label), O_RDWR | O_CREAT | O_EXCL);
   if (!file || fchmod(file.fd(), 0666) != 0) throw_errno("cannot create an allocation");
@@ -159,8 +161,23 @@ std::uint64_t allocated_bytes(SharedState& state, int bank) {
   return total;
 }
 
+std::map<pid_t, std::uint64_t> bytes_by_creator(SharedState& state, int gpu) {
+  std::map<pid_t, std::uint64_t> sums;
+  for (const auto& entry : std::filesystem::directory_iterator(state.bank_folder(gpu))) {
+    const std::uint64_t size = sweep(state, gpu, std::stoull(entry.path().filename()));
+    const File file(entry.path(), O_RDONLY);
+    Label label{};
+    if (size == 0 || !file ||
+        pread(file.fd(), &label, sizeof label, static_cast<off_t>(size)) != sizeof label) {
+      continue;
+    }
+    if (kill(label.creator, 0) == 0 || errno == EPERM) sums[label.creator] += size;
+  }
+  return sums;
+}
+
 std::uint64_t used_bytes(SharedState& state, int gpu) {
-  return std::min(state.hardware().memory_per_gpu,
+  return std::min(state.hardware().memory_of(gpu),
                   allocated_bytes(state, gpu) + state.bank(gpu).outside_bytes);
 }
 

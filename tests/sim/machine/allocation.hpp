@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 
 #include "tests/sim/machine/shared_state.hpp"
@@ -22,13 +23,14 @@ struct Label {
   int bank;
   std::uint16_t exportable;
   std::uint16_t rdma;
+  pid_t creator;
 };
 
 // One process's hold on an allocation: an mmap, which costs no fd and which fork does not pass on.
 // Failures of the system, such as no fd left, are thrown as std::system_error.
 class Allocation {
  public:
-  // Null when the bank is full. The ids of `label` are filled in here.
+  // Null when the bank is full. The ids and the creator of `label` are filled in here.
   static std::shared_ptr<Allocation> create(SharedState& state, Label label);
   // Null when the fd is not from export_fd() on this machine.
   static std::shared_ptr<Allocation> from_fd(SharedState& state, int fd);
@@ -52,6 +54,8 @@ class Allocation {
 
 // The exact total of a bank's living allocations. It visits each one.
 std::uint64_t allocated_bytes(SharedState& state, int bank);
+// The same by the process that made them, for those that are still there.
+std::map<pid_t, std::uint64_t> bytes_by_creator(SharedState& state, int gpu);
 // With the outside bytes, and at most the GPU's memory.
 std::uint64_t used_bytes(SharedState& state, int gpu);
 

@@ -45,6 +45,11 @@ struct Hardware {
   bool lenient_vmm;
   Costs costs;
   std::array<std::array<bool, max_gpus>, max_gpus> linked;
+  std::array<std::uint64_t, max_gpus + 1> other_memory;  // by bank. 0: memory_per_gpu
+
+  [[nodiscard]] std::uint64_t memory_of(int bank) const {
+    return other_memory.at(bank) != 0 ? other_memory.at(bank) : memory_per_gpu;
+  }
 };
 
 // The memory of one GPU, or of the host node.

@@ -1,0 +1,44 @@
+#include "daemon/memory/outsiders.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/text.hpp"
+
+namespace vrampool {
+namespace {
+
+constexpr Duration shortest_period = 250ms;
+constexpr Duration longest_period = 30s;
+
+// Not its command line: that is private, and reading it can wait for the process.
+Outsider identify(const GpuProcess& process) {
+  const std::string folder = text("/proc/{}", process.pid);
+  struct stat file {};
+  std::string name;
+  if (stat(folder.c_str(), &file) != 0 || !std::getline(std::ifstream{folder + "/comm"}, name)) {
+    return {process};
+  }
+  return {process, printable(name), file.st_uid};
+}
+
+}  // namespace
+
+std::optional<std::vector<Outsider>> Outsiders::list_if_due(Bytes outside, TimePoint now) {
+  const bool changed = outside != listed_with_;
+  if ((!changed && !outside) || now < listed_at_ + (changed ? shortest_period : longest_period)) {
+    return std::nullopt;
+  }
+  listed_with_ = outside;
+  listed_at_ = now;
+  std::vector<Outsider> outsiders;
+  for (const GpuProcess& process : backend_.processes_on(ordinal_)) {
+    if (process.pid != getpid()) outsiders.push_back(identify(process));
+  }
+  std::ranges::sort(outsiders, std::greater{}, [](const auto& each) { return each.process.bytes; });
+  return outsiders;
+}
+
+}  // namespace vrampool

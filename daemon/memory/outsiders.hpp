@@ -1,0 +1,31 @@
+// The processes that have memory on one GPU, by name.
+#pragma once
+
+#include "device/backend.hpp"
+
+namespace vrampool {
+
+struct Outsider {
+  GpuProcess process;
+  // Unknown for a process that the daemon cannot see.
+  std::string name;
+  std::optional<uid_t> uid;
+};
+
+// For the GPU's worker.
+class Outsiders {
+ public:
+  Outsiders(Backend& backend, int ordinal) : backend_(backend), ordinal_(ordinal) {}
+
+  // All but the daemon, largest first. Asking holds up grants, so this gives nothing unless the
+  // list is old, or what is `outside` the pool has changed.
+  std::optional<std::vector<Outsider>> list_if_due(Bytes outside, TimePoint now);
+
+ private:
+  Backend& backend_;
+  const int ordinal_;
+  Bytes listed_with_;
+  TimePoint listed_at_;
+};
+
+}  // namespace vrampool
