@@ -29,8 +29,8 @@ Server::Server(EventLoop& loop, Backend& backend, const std::vector<int>& ordina
                  std::bind_front(&Devices::set_aside, &devices_)),
       joining_(scheduler_, dispatcher_, arbiter_, roster_, tickets_, leases_, proposals_, state_,
                backend.kind(), window),
-      filling_(dispatcher_, ledger_, roster_, chunks_, grants_, catalog_, attachments_, waits_,
-               failures_, policy_, window),
+      filling_(dispatcher_, ledger_, roster_, chunks_, grants_, catalog_, quotas_, attachments_,
+               waits_, failures_, window),
       listener_(
           loop, accounts_, std::move(socket),
           [this](Session& session, const Message& message) {
@@ -166,6 +166,7 @@ void Server::settle() {
 void Server::carry_out(const Action& action) {
   if (const auto* reclaim = std::get_if<action::Reclaim>(&action))
     return reclaims_.carry_out(*reclaim);
+  if (const auto* drop = std::get_if<action::Drop>(&action)) return lifetimes_.carry_out(*drop);
   if (const auto* yield = std::get_if<action::Yield>(&action)) return steps_.carry_out(*yield);
   if (const auto* ended = std::get_if<action::TurnEnded>(&action)) return steps_.carry_out(*ended);
   tickets_.answer(action);

@@ -100,7 +100,8 @@ class Server final : private Scheduler {
   Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
   Rooms rooms_{scheduler_, dispatcher_, arbiter_, roster_, hints_, devices_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
-  Opening opening_{scheduler_, dispatcher_, roster_, catalog_, attachments_, waits_};
+  Quotas quotas_{catalog_, policy_};
+  Opening opening_{scheduler_, dispatcher_, roster_, catalog_, quotas_, attachments_, waits_};
   Filling filling_;
   Lifetimes lifetimes_{arbiter_, roster_, chunks_, catalog_, attachments_, waits_};
 

@@ -264,6 +264,8 @@ std::string exposition(const Snapshot& snapshot) {
   pool.gauge("jobs", snapshot.jobs.size(), "Jobs in the pool.");
   pool.gauge("segments", snapshot.segments.size(),
              "Named segments, removed ones still mapped too.");
+  pool.counter("segments_dropped_total", snapshot.segments_dropped,
+               "Cached segments that were dropped to make room.");
   pool.gauge("summed_jobs", summed, "Jobs with no series of their own, summed as (other).");
 
   std::vector<prometheus::MetricFamily> in_order;

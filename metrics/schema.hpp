@@ -126,6 +126,7 @@ void fields(auto field, Is<SegmentSnapshot> auto& segment) {
   field("max_size_bytes", segment.max_size);
   field("address", segment.address);
   field("keep_seconds", segment.keep);
+  field("reloadable", segment.reloadable);
   field("clients", segment.clients);
   field("holders", segment.holders);
   field("waiters", segment.waiters);

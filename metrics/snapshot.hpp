@@ -198,12 +198,16 @@ struct SegmentSnapshot {
   Bytes max_size;
   Address address = 0;
   std::optional<Duration> keep;  // after its last client. Unset: until it is removed.
-  uint64_t clients = 0;          // that have it open
-  uint64_t waiters = 0;          // for its filler
+  bool reloadable = false;
+  uint64_t clients = 0;  // that have it open
+  uint64_t waiters = 0;  // for its filler
   pid_t filler_pid = 0;
   std::vector<HolderSnapshot> holders;
   std::map<std::string, Bytes> held;  // by the device's UUID
   Bytes pinned;                       // in host memory
+
+  // It would be dropped for any request that needs its memory.
+  bool is_cached() const { return reloadable && clients == 0; }
 };
 
 struct Snapshot {
@@ -214,6 +218,7 @@ struct Snapshot {
   std::vector<DeviceSnapshot> devices;
   std::vector<JobSnapshot> jobs;
   std::vector<SegmentSnapshot> segments;
+  uint64_t segments_dropped = 0;
   std::vector<QueuedSnapshot> queue;  // in order
   QueueActivity queue_activity;
 };

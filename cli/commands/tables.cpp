@@ -180,6 +180,7 @@ std::string segment_table(const Snapshot& pool) {
     const bool known = segment.state == SegmentState::published || !segment.shape.empty();
     table.add_row({segment.name, segment.user, text("{:04o}", segment.mode),
                    segment.filler_pid != 0 ? text("{} (pid {})", segment.state, segment.filler_pid)
+                   : segment.is_cached()   ? "cached"
                                            : segment.state.name,
                    known ? text("{} {}", segment.dtype, shape_text(segment.shape)) : "",
                    pool.devices.size() > 1 ? devices : "", to_text(segment.size),

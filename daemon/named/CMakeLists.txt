@@ -1,3 +1,3 @@
 target_sources(daemon PRIVATE
   attachments.cpp catalog.cpp fd_store.cpp filling.cpp layout.cpp lifetimes.cpp named_segment.cpp
-  opening.cpp state_file.cpp waits.cpp)
+  opening.cpp quotas.cpp state_file.cpp waits.cpp)

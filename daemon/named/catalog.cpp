@@ -10,6 +10,7 @@ namespace {
 
 // The kernel gives it to no process.
 constexpr uid_t no_user = -1;
+constexpr size_t most_dropped_names = 64;
 
 }  // namespace
 
@@ -47,7 +48,11 @@ Error Catalog::no_such_segment(const Session& session, const std::string& owner,
   const bool own = uid == session.user.uid;
   std::string advice = own ? "`vrampool segment ls` lists yours."
                            : "Only they can create it. `vrampool status` lists every user's.";
-  if (namesake != names_.end()) {
+  if (std::ranges::count(dropped_, std::pair{uid, name}) != 0) {
+    advice =
+        "It was dropped, since nobody had it open and its room was needed. Load it again, "
+        "with keep=forever if it must stay.";
+  } else if (namesake != names_.end()) {
     advice += text(" User {0} has one of that name: give {0} as the `owner` if you mean it.",
                    namesake->second->owner.name);
   }
@@ -61,6 +66,15 @@ std::set<uid_t> Catalog::owners() const {
   return uids;
 }
 
+std::vector<NamedSegment*> Catalog::cached() {
+  std::vector<NamedSegment*> all;
+  for (auto& [id, segment] : segments_) {
+    if (segment.is_cached()) all.push_back(&segment);
+  }
+  std::ranges::sort(all, {}, [](const NamedSegment* each) { return each->record.unused_since; });
+  return all;
+}
+
 NamedSegment& Catalog::add(SegmentRecord record, User owner) {
   NamedSegment& segment = segments_[record.id];
   segment.record = std::move(record);
@@ -71,6 +85,7 @@ NamedSegment& Catalog::add(SegmentRecord record, User owner) {
   set_terms(segment, {});
   arbiter_.add_client(segment.account, segment.job);
   if (!segment.record.removed) names_[{segment.record.uid, segment.record.name}] = &segment;
+  std::erase(dropped_, std::pair{segment.record.uid, segment.record.name});
   changed = true;
   return segment;
 }
@@ -86,6 +101,24 @@ Result<> Catalog::unlink_and_save(NamedSegment& segment) {
   auto saved = save();
   segment.record.removed = false;
   if (saved) unlink(segment);
+  return saved;
+}
+
+void Catalog::drop(NamedSegment& segment, const std::string& why) {
+  const SegmentRecord& record = segment.record;
+  log_info("Segment {} of {}, which nobody has open, is dropped with its {} {}.",
+           quote(record.name), segment.owner.name, Bytes{record.bytes}, why);
+  ++drops_;
+  dropped_.emplace_back(record.uid, record.name);
+  if (dropped_.size() > most_dropped_names) dropped_.pop_front();
+  unlink(segment);
+}
+
+Result<> Catalog::keep_as_data(NamedSegment& segment) {
+  if (!std::exchange(segment.record.reloadable, false)) return {};
+  auto saved = save();
+  segment.record.reloadable = !saved;
+  changed = true;
   return saved;
 }
 

@@ -1,6 +1,8 @@
 // The named segments, their names and their accounts, and the file that records them.
 #pragma once
 
+#include <deque>
+
 #include "daemon/jobs/roster.hpp"
 #include "daemon/named/named_segment.hpp"
 #include "daemon/system/state_folder.hpp"
@@ -22,12 +24,19 @@ class Catalog {
   Error no_such_segment(const Session& session, const std::string& owner, uid_t uid,
                         const std::string& name) const;
   std::set<uid_t> owners() const;
+  // The longest unused first.
+  std::vector<NamedSegment*> cached();
+  uint64_t drops() const { return drops_; }
 
   NamedSegment& add(SegmentRecord record, User owner);
   // Frees its name. It lasts until its attachments have ended.
   void unlink(NamedSegment& segment);
   // The same, unless that cannot be recorded.
   Result<> unlink_and_save(NamedSegment& segment);
+  // Unlinks a cached one. `why` is a clause for the log.
+  void drop(NamedSegment& segment, const std::string& why);
+  // It may come to hold what no loader would put there, and so is never dropped.
+  Result<> keep_as_data(NamedSegment& segment);
   // Takes it out of the catalog. Its account is left to the caller.
   NamedSegment extract(NamedSegment& segment);
 
@@ -49,6 +58,9 @@ class Catalog {
   const std::filesystem::path file_;
   std::map<uint64_t, NamedSegment> segments_;
   std::map<std::pair<uid_t, std::string>, NamedSegment*> names_;
+  uint64_t drops_ = 0;
+  // The latest, for those who then miss them.
+  std::deque<std::pair<uid_t, std::string>> dropped_;
 };
 
 }  // namespace vrampool

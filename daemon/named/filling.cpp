@@ -13,25 +13,21 @@ constexpr size_t max_dtype_bytes = 32;
 constexpr uint64_t spare_share = 8;
 constexpr Bytes most_spare = 256_MiB;
 
-Bytes physical_memory() {
-  return Bytes{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))};
-}
-
 }  // namespace
 
 Filling::Filling(Dispatcher& dispatcher, const Ledger& ledger, Roster& roster, Chunks& chunks,
-                 Grants& grants, Catalog& catalog, Attachments& attachments, Waits& waits,
-                 Explainer& explainer, const PoolPolicy& policy, RawReservation window)
+                 Grants& grants, Catalog& catalog, Quotas& quotas, Attachments& attachments,
+                 Waits& waits, Explainer& explainer, RawReservation window)
     : ledger_(ledger),
       roster_(roster),
       devices_(roster.devices()),
       chunks_(chunks),
       grants_(grants),
       catalog_(catalog),
+      quotas_(quotas),
       attachments_(attachments),
       waits_(waits),
       explainer_(explainer),
-      policy_(policy),
       window_(window) {
   dispatcher.add(this, &Filling::lay_out);
   dispatcher.add(this, &Filling::grow);
@@ -98,7 +94,7 @@ Result<> Filling::grow(const Reply& reply, const wire::GrowNamedT& grow) {
 
   catalog_.set_terms(segment, ledger_.job(attached.client.job).terms);
   NamedChunks chunks = plan_growth(segment, Bytes{grow.bytes});
-  TRY(check_room(segment, chunks));
+  TRY(quotas_.make_room(segment.record.uid, segment.record.name, Footprint::of(chunks)));
   const bool new_filler = !attached.attachment().filling;
   TRY(attachments_.begin_fill(attached));
   if (chunks.empty()) {
@@ -161,43 +157,11 @@ NamedChunks Filling::plan_growth(const NamedSegment& segment, Bytes bytes) const
            batch.bytes() <= std::min(ledger_.device(batch.device).free(),
                                      ledger_.under_user_cap(segment.job, batch.device));
   };
-  if (check_room(segment, ample) &&
+  if (quotas_.have_room(record.uid, Footprint::of(ample)) &&
       std::ranges::all_of(segment.batches_of(ample, 0, devices_), is_free)) {
     return ample;
   }
   return plan_chunks(record, bytes);
-}
-
-// The limits that the arbiter does not know: pinned host memory, and the number of chunks.
-Result<> Filling::check_room(const NamedSegment& segment, const NamedChunks& chunks) const {
-  size_t all = 0;
-  size_t own = 0;
-  Bytes pinned;
-  for (const auto& [id, each] : catalog_.segments()) {
-    const size_t count = each.record.chunks.size() + (each.growth ? each.growth->chunks.size() : 0);
-    all += count;
-    if (each.owner.uid == segment.owner.uid) own += count;
-    pinned += bytes_on(each.record.chunks, in_host_memory);
-    if (each.growth) pinned += bytes_on(each.growth->chunks, in_host_memory);
-  }
-  const Bytes tail = bytes_on(chunks, in_host_memory);
-  if (const Bytes limit = policy_.pinned_limit.of(physical_memory()); tail > limit.beyond(pinned)) {
-    return error(Status::out_of_memory,
-                 "Out of memory: segment {} cannot get {} of pinned host memory. Segments have {} "
-                 "of it, and may have {}. Remove one, or ask an administrator to raise "
-                 "pinned_limit.",
-                 quote(segment.record.name), tail, pinned, limit);
-  }
-  static_assert(max_named_chunks_per_user <= max_message_chunks);
-  if (!chunks.empty() &&
-      (all + chunks.size() > store_capacity() || own + chunks.size() > max_named_chunks_per_user)) {
-    return error(Status::out_of_memory,
-                 "Segment {} needs {} more chunks, of up to {} each. Named segments have {}, {} of "
-                 "them this user's, and may have {} and {}. Ask for less, or remove a segment.",
-                 quote(segment.record.name), chunks.size(), max_named_chunk, all, own,
-                 store_capacity(), max_named_chunks_per_user);
-  }
-  return {};
 }
 
 void Filling::end_growth(const Reply& reply, NamedSegment& segment, bool new_filler,

@@ -3,6 +3,7 @@
 
 #include "daemon/jobs/explainer.hpp"
 #include "daemon/named/attachments.hpp"
+#include "daemon/named/quotas.hpp"
 #include "daemon/named/waits.hpp"
 
 namespace vrampool {
@@ -11,8 +12,8 @@ class Filling {
  public:
   // Segments get their addresses in `window`.
   Filling(Dispatcher& dispatcher, const Ledger& ledger, Roster& roster, Chunks& chunks,
-          Grants& grants, Catalog& catalog, Attachments& attachments, Waits& waits,
-          Explainer& explainer, const PoolPolicy& policy, RawReservation window);
+          Grants& grants, Catalog& catalog, Quotas& quotas, Attachments& attachments, Waits& waits,
+          Explainer& explainer, RawReservation window);
 
  private:
   Result<> lay_out(const Reply& reply, const wire::LayOutNamedT& layout);
@@ -20,7 +21,6 @@ class Filling {
   Result<> check_growth(const Session& session, const Attached& attached,
                         const wire::GrowNamedT& grow) const;
   NamedChunks plan_growth(const NamedSegment& segment, Bytes bytes) const;
-  Result<> check_room(const NamedSegment& segment, const NamedChunks& chunks) const;
   // `new_filler`: the attachment became the filler by this request.
   void end_growth(const Reply& reply, NamedSegment& segment, bool new_filler,
                   const Outcome& outcome);
@@ -34,10 +34,10 @@ class Filling {
   Chunks& chunks_;
   Grants& grants_;
   Catalog& catalog_;
+  Quotas& quotas_;
   Attachments& attachments_;
   Waits& waits_;
   Explainer& explainer_;
-  const PoolPolicy& policy_;
   const RawReservation window_;
 };
 

@@ -75,7 +75,7 @@ void Lifetimes::advance(TimePoint now) {
   for (auto entry = catalog_.segments().begin(); entry != catalog_.segments().end();) {
     NamedSegment& segment = (entry++)->second;
     SegmentRecord& record = segment.record;
-    const bool unused = segment.attachments.empty() && !segment.growth;
+    const bool unused = segment.is_unused();
     if (unused != (record.unused_since != 0)) {
       record.unused_since = unused ? now.time_since_epoch() / 1ns : 0;
       must_save = true;
@@ -85,6 +85,9 @@ void Lifetimes::advance(TimePoint now) {
       continue;
     }
     if (unused) due_ = std::min(due_, end_of(record));
+    const TimePoint unused_since{1ns * record.unused_since};
+    arbiter_.set_cached(segment.job,
+                        segment.is_cached() ? std::optional{unused_since} : std::nullopt);
     // An absent account's bytes are taken to be about to come back.
     if (const bool leaving = is_leaving(segment); leaving != segment.leaving) {
       segment.leaving = leaving;
@@ -96,6 +99,14 @@ void Lifetimes::advance(TimePoint now) {
   catalog_.changed = false;
   due_ = std::min(due_, waits_.serve(now));
   arbiter_.set_ties(ties());
+}
+
+// A wait that advance() has served may have opened it since.
+void Lifetimes::carry_out(const action::Drop& drop) {
+  for (NamedSegment* segment : catalog_.cached()) {
+    if (segment->job != drop.segment) continue;
+    catalog_.drop(*segment, "to make room on " + roster_.devices()[drop.device].uuid);
+  }
 }
 
 Ties Lifetimes::ties() const {

@@ -24,6 +24,8 @@ class Lifetimes {
   void advance(TimePoint now);
   // When that next has work.
   TimePoint due() const { return catalog_.changed ? TimePoint::min() : due_; }
+  // The segment ends with the next advance().
+  void carry_out(const action::Drop& drop);
 
  private:
   void take_over(const SegmentRecord& record, std::map<StoreKey, UniqueFd>& stored);

@@ -32,6 +32,9 @@ struct NamedSegment {
   // The segment lasts at least as long as this.
   std::optional<Growth> growth;
 
+  bool is_unused() const { return attachments.empty() && !growth; }
+  // It is there only to save its next user the loading, and so is dropped for any other need.
+  bool is_cached() const { return record.reloadable && !record.removed && is_unused(); }
   // As for a file.
   Result<> check_access(const Session& session, bool write) const;
   Result<> check_not_lost() const;

@@ -22,10 +22,11 @@ bool is_being_filled(const NamedSegment& segment) {
 }  // namespace
 
 Opening::Opening(Scheduler& scheduler, Dispatcher& dispatcher, Roster& roster, Catalog& catalog,
-                 Attachments& attachments, Waits& waits)
+                 Quotas& quotas, Attachments& attachments, Waits& waits)
     : scheduler_(scheduler),
       roster_(roster),
       catalog_(catalog),
+      quotas_(quotas),
       attachments_(attachments),
       waits_(waits) {
   dispatcher.add(this, &Opening::open_own);
@@ -71,6 +72,7 @@ Result<> Opening::open(const Reply& reply, const std::string& owner, const wire:
     waits_.add({reply, known->record.id, is_being_filled, retry, deadline, may_create});
     return {};
   }
+  if (!creates && open.write) TRY(catalog_.keep_as_data(*known));
   TRY_VALUE(segment, creates ? create(session, open) : known);
   TRY(attachments_.attach({*client, open.hold, *segment}, open.write, creates));
   reply.send(segment->describe(/*filling=*/creates));
@@ -80,19 +82,12 @@ Result<> Opening::open(const Reply& reply, const std::string& owner, const wire:
 // Takes the name, for a segment that has no layout and no memory yet.
 Result<NamedSegment*> Opening::create(const Session& session, const wire::OpenNamedT& open) {
   const User& user = session.user;
-  const size_t own = std::ranges::count_if(
-      catalog_.segments(), [&](const auto& entry) { return entry.second.owner.uid == user.uid; });
-  if (own >= max_named_segments_per_user || catalog_.segments().size() >= max_named_segments) {
-    return error(Status::denied,
-                 "The pool has {} named segments, {} of them this user's, and takes {} and {}. "
-                 "Remove some with `vrampool segment rm`.",
-                 catalog_.segments().size(), own, max_named_segments, max_named_segments_per_user);
-  }
   const gid_t group = open.gid < 0 ? session.gid : static_cast<gid_t>(open.gid);
   if (user.uid != 0 && !session.is_in_group(group)) {
     return error(Status::denied, "{} is not in group {}. Give the segment one that `id` lists.",
                  user.name, group);
   }
+  TRY(quotas_.make_room(user.uid, open.name, {.segments = 1}));
   SegmentRecord record;
   // Not counted up: leases may name segments of a state file that is gone.
   std::random_device random;
@@ -102,6 +97,7 @@ Result<NamedSegment*> Opening::create(const Session& session, const wire::OpenNa
   record.gid = group;
   record.mode = open.mode & ACCESSPERMS;
   record.keep_ms = std::clamp<int64_t>(open.keep_ms, -1, max_keep / 1ms);
+  record.reloadable = open.reloadable && !open.write && record.keep_ms >= 0;
   return &catalog_.add(std::move(record), user);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/named/attachments.hpp"
+#include "daemon/named/quotas.hpp"
 #include "daemon/named/waits.hpp"
 
 namespace vrampool {
@@ -9,7 +10,7 @@ namespace vrampool {
 class Opening {
  public:
   Opening(Scheduler& scheduler, Dispatcher& dispatcher, Roster& roster, Catalog& catalog,
-          Attachments& attachments, Waits& waits);
+          Quotas& quotas, Attachments& attachments, Waits& waits);
 
  private:
   Result<> open_own(const Reply& reply, const wire::OpenNamedT& request);
@@ -23,6 +24,7 @@ class Opening {
   Scheduler& scheduler_;
   Roster& roster_;
   Catalog& catalog_;
+  Quotas& quotas_;
   Attachments& attachments_;
   Waits& waits_;
 };

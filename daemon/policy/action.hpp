@@ -38,6 +38,11 @@ struct Reclaim {
   DeviceId device;
   Bytes bytes;
 };
+// The cached segment of this account must end before the next decision.
+struct Drop {
+  JobId segment;
+  DeviceId device;
+};
 struct Yield {
   ClientId client;
   bool wanted;
@@ -47,7 +52,8 @@ struct TurnEnded {
 };
 }  // namespace action
 
-using Action = std::variant<action::Grant, action::Full, action::Refuse, action::Admit,
-                            action::Begin, action::Reclaim, action::Yield, action::TurnEnded>;
+using Action =
+    std::variant<action::Grant, action::Full, action::Refuse, action::Admit, action::Begin,
+                 action::Reclaim, action::Drop, action::Yield, action::TurnEnded>;
 
 }  // namespace vrampool

@@ -94,6 +94,7 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
   const JobId job = admission.job;
   const bool allowed = is_under_caps(admission) && !would_starve_another(admission);
   bool by_reclaim = allowed;
+  bool by_caches = allowed;
   bool by_yield = allowed;
   Duration grace = allowed ? driver_patience : 0s;
   std::vector<std::pair<Round*, Bytes>> shortfalls;
@@ -104,6 +105,7 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     const Bytes missing = ledger_.shortfall(job, device, wanted);
     if (!missing) continue;
     by_reclaim = by_reclaim && reclaimer_.reclaimable(job, Donors::other_jobs, round) >= missing;
+    by_caches = by_caches && ledger_.cached(device) >= missing;
     if (by_yield && turns_.freed_by_yields(job, round) < missing) {
       by_yield = false;
       Bytes& least = devices_[number(device)].least_room;
@@ -119,7 +121,7 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     return true;
   }
   if (by_reclaim) grace = std::max(grace, reclaim_patience);
-  if (now - grace >= admission.deadline) {
+  if (!by_caches && now - grace >= admission.deadline) {
     actions_.emplace_back(action::Refuse{admission.ticket, Cause::guarantee});
     return true;
   }

@@ -23,6 +23,10 @@ class Arbiter {
   void add_job(JobId job, uid_t user);
   // Guarantees rise only through on_admission() and restore_guarantee().
   void set_terms(JobId job, Terms terms);
+  // Of a named segment: since when it is one that may be dropped.
+  void set_cached(JobId segment, std::optional<TimePoint> since) {
+    ledger_.set_cached(segment, since);
+  }
   void remove_job(JobId job);
   void add_client(ClientId client, JobId job);
   // An absent client keeps its bytes, but cannot be asked for them. Its requests are dropped.

@@ -5,9 +5,10 @@ namespace vrampool::policy {
 // The list under "A request that does not fit" in docs/sharing.md.
 std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Round& round) const {
   const TimePoint deadline = deadline_of(waiter);
+  const bool in_vain = would_drop_in_vain(waiter, round.now);
   // Even a job whose `wait` is 0 gets idle chunks, and gives the driver a moment.
   const auto idle_chunks_cover = [&](JobId job, Bytes bytes) {
-    return round.now < deadline + reclaim_patience &&
+    return !in_vain && round.now < deadline + reclaim_patience &&
            reclaimer_.reclaimable(job, Donors::all, round) >= bytes;
   };
   const Bytes whole = ledger_.shortfall_of_growth(waiter.job, waiter.device, waiter.bytes);
@@ -19,11 +20,32 @@ std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Roun
   if (!whole) return {Remedy::free_capacity, whole};
   if (idle_chunks_cover(waiter.job, whole)) return {Remedy::others_idle_chunks, whole};
   if (!missing) return {Remedy::askers_guarantee, missing};
+  // The driver is still freeing a part, such as a segment that was dropped for this very request.
+  if (const Bytes rest = whole.beyond(ledger_.device(waiter.device).returning());
+      rest && idle_chunks_cover(waiter.job, rest)) {
+    return {Remedy::others_idle_chunks, whole};
+  }
   if (waiter.on_behalf_of && idle_chunks_cover(waiter.blocked_job, missing)) {
     return {Remedy::askers_idle_chunks, missing};
   }
+  if (!in_vain && ledger_.cached(waiter.device) >= missing)
+    return {Remedy::cached_segments, missing};
   if (headroom_.may_overdraw(waiter, missing)) return {Remedy::headroom, missing};
   return {round.now < deadline + grace ? Remedy::wait : Remedy::error, missing};
+}
+
+// A named segment gets its memory on all its GPUs or on none.
+bool Granter::would_drop_in_vain(const Waiter& waiter, TimePoint now) const {
+  if (!waiter.on_behalf_of || !ledger_.cached(waiter.device)) return false;
+  return std::ranges::any_of(ledger_.devices(), [&](DeviceId device) {
+    Round there{device, now};
+    const auto is_hopeless = [&](const Waiter& other) {
+      return other.client == waiter.client &&
+             shortfall(other) > ledger_.device(device).returning() +
+                                    reclaimer_.reclaimable(other.blocked_job, Donors::all, there);
+    };
+    return device != waiter.device && std::ranges::any_of(requests_.on(device), is_hopeless);
+  });
 }
 
 bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
@@ -41,6 +63,9 @@ bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
       return false;
     case Remedy::askers_idle_chunks:
       reclaimer_.reclaim_in_order(waiter.blocked_job, Donors::all, missing, round);
+      return false;
+    case Remedy::cached_segments:
+      reclaimer_.reclaim_in_order(waiter.job, Donors::caches, missing, round);
       return false;
     case Remedy::wait:
       // Nobody is made to wait for the driver but those who must.

@@ -48,6 +48,8 @@ class Granter {
     // These two are for a named segment, from the job that grows it.
     askers_guarantee,
     askers_idle_chunks,
+    // Once idle chunks have been waited for in vain.
+    cached_segments,
     headroom,
     wait,
     error
@@ -62,6 +64,7 @@ class Granter {
 
   // With the bytes that are missing for it.
   std::pair<Remedy, Bytes> remedy_for(const Waiter& waiter, Round& round) const;
+  bool would_drop_in_vain(const Waiter& waiter, TimePoint now) const;
   // These give true once they have changed the queue or the ledger.
   bool serve_next(Round& round);
   bool serve_under_caps(const Waiter& waiter, Round& round);

@@ -46,8 +46,15 @@ void Headroom::restore(const Round& round) {
   const bool starting = !!berths_.kept(round.device);
   if (!starting && round.now < rest.headroom_until) return;
   if (const Bytes bytes = wanted_back(round.device, round.now >= rest.spare_until)) {
-    const bool asked = reclaimer_.reclaim(no_job, Donors::any_unguaranteed, bytes, round);
+    const bool asked = reclaimer_.reclaim(no_job, Donors::processes, bytes, round);
     rest.disturbed |= asked && !starting;
+  }
+  // Room for a context that may never come is not worth a cached segment.
+  const Bytes usable = ledger_.device(round.device).card.usable();
+  if (const Bytes bytes = starts_.occupied(round.device).beyond(usable)) {
+    if (ledger_.cached(round.device)) {
+      reclaimer_.reclaim(no_job, Donors::any_unguaranteed, bytes, round);
+    }
   }
 }
 

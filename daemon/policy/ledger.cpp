@@ -77,6 +77,15 @@ Bytes Ledger::shortfall_of_growth(JobId job, DeviceId device, Bytes more, Bytes 
                   (totals.held + more).beyond(totals.capacity));
 }
 
+Bytes Ledger::cached(DeviceId id) const {
+  Bytes sum;
+  if (!device(id).named) return sum;
+  for (const JobId holder : device(id).holders) {
+    if (job(holder).cached_since) sum += job_on(holder, id).held;
+  }
+  return sum;
+}
+
 void Ledger::set_capacity(DeviceId device, Bytes size, Bytes capacity) {
   devices_[number(device)].size = size;
   devices_[number(device)].capacity = capacity;

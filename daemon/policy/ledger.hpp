@@ -38,7 +38,7 @@ struct Terms {
   // It has not, and takes turns all the same while the device is tight.
   bool courtesy = false;
   bool eager = false;
-  // The account of a named segment: it holds and grows like a job, and gives nothing back.
+  // The account of a named segment: it holds and grows like a job, and gives back all or nothing.
   bool named = false;
   std::vector<Allowance> devices;
 
@@ -83,6 +83,8 @@ struct JobAccount {
   Terms terms;
   std::vector<JobOnDevice> on_devices;
   std::set<ClientId> clients;
+  // It is a named segment that may be dropped, and nobody has had it open since then.
+  std::optional<TimePoint> cached_since;
 };
 
 struct ClientAccount {
@@ -162,6 +164,8 @@ class Ledger {
   Bytes shortfall_beside_claims(JobId job, DeviceId device, Bytes charge) const;
   // What is missing for it to hold `more`, with `released` taken off the charges.
   Bytes shortfall_of_growth(JobId job, DeviceId device, Bytes more, Bytes released = {}) const;
+  // What the cached segments hold there.
+  Bytes cached(DeviceId device) const;
   // Counts the changes to guarantees, and the jobs that have ended.
   uint64_t generation() const { return generation_; }
   // Adds up every total afresh, in time linear in the clients, and gives the first that is wrong.
@@ -176,6 +180,7 @@ class Ledger {
   void lower_guarantee(JobId id, DeviceId device, Bytes by);
   // Of the kind that its terms say.
   void set_claim(JobId id, DeviceId device, Bytes claim);
+  void set_cached(JobId id, std::optional<TimePoint> since) { jobs_.at(id).cached_since = since; }
   // It has no client left.
   void remove_job(JobId id);
   void add_client(ClientId id, JobId job);

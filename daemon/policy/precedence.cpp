@@ -22,7 +22,7 @@ bool Precedence::may_pass_in_the_end(const Waiter& waiter, const Admission& ahea
   return std::ranges::any_of(ledger_.devices(), [&](DeviceId device) {
     const DeviceAccount& totals = ledger_.device(device);
     const Bytes stays = totals.committed - ledger_.job_on(ahead.job, device).committed() -
-                        held_by_later_jobs(ahead, device);
+                        held_by_later_jobs(ahead, device) - ledger_.cached(device);
     return ahead.guarantee(device) > totals.capacity.beyond(stays);
   });
 }

@@ -5,6 +5,9 @@ namespace {
 
 // A client that takes longer than this is stopped, or has busy streams. Others are asked as well.
 constexpr Duration prompt_answer = 50ms;
+// No segment is dropped in its place until then. That leaves time to drop one for a request that
+// waits only for reclaim_patience.
+constexpr Duration patience_before_drop = reclaim_patience / 2;
 constexpr Duration doubt = 100ms;
 // A growing job will soon ask again, so each reclaim takes this share of the pool beyond the need.
 constexpr uint64_t extra_share = 32;
@@ -47,8 +50,10 @@ Bytes Reclaimer::idle(ClientId client, const Round& round) const {
 }
 
 Bytes Reclaimer::idle(JobId job, const Round& round) const {
+  const JobAccount& account = ledger_.job(job);
+  if (account.cached_since) return ledger_.job_on(job, round.device).held;
   Bytes sum;
-  for (const ClientId client : ledger_.job(job).clients) sum += idle(client, round);
+  for (const ClientId client : account.clients) sum += idle(client, round);
   return sum;
 }
 
@@ -60,6 +65,10 @@ Bytes Reclaimer::idle_beyond_promise(JobId job, const Round& round) const {
 
 // What `job` would gain from the idle chunks of `giver`.
 Bytes Reclaimer::to_give(JobId giver, JobId job, Donors donors, const Round& round) const {
+  if (donors == Donors::processes || donors == Donors::caches) {
+    if (ledger_.job(giver).cached_since.has_value() != (donors == Donors::caches)) return 0_B;
+    donors = Donors::any_unguaranteed;
+  }
   if (donors == Donors::any_unguaranteed) {
     const JobOnDevice& theirs = ledger_.job_on(giver, round.device);
     return std::min(idle(giver, round), theirs.held.beyond(theirs.guarantee));
@@ -101,7 +110,9 @@ bool Reclaimer::reclaim(JobId job, Donors donors, Bytes bytes, const Round& roun
   };
   const DeviceId device = round.device;
   std::vector<Offer> offers;
+  Bytes hoped_for;
   for (const JobId giver : ledger_.device(device).holders) {
+    if (ledger_.job(giver).cached_since) continue;
     const int priority = ledger_.terms(giver).priority;
     Bytes left = to_give(giver, job, donors, round);
     for (const ClientId client : ledger_.job(giver).clients) {
@@ -110,11 +121,15 @@ bool Reclaimer::reclaim(JobId job, Donors donors, Bytes bytes, const Round& roun
       left -= offered;
       if (!asking) {
         if (offered) offers.push_back({giver != job, priority, offered, client});
+        hoped_for += offered;
       } else if (round.now < asking->since + prompt_answer) {
         bytes = bytes.beyond(offered);
+      } else if (round.now < asking->since + patience_before_drop) {
+        hoped_for += offered;
       }
     }
   }
+  if (bytes > hoped_for) bytes = bytes.beyond(drop_caches(job, donors, bytes - hoped_for, round));
   if (!bytes || offers.empty()) return false;
 
   // The job's own clients, then the lowest priority, then whoever has most.
@@ -126,7 +141,7 @@ bool Reclaimer::reclaim(JobId job, Donors donors, Bytes bytes, const Round& roun
     const Bytes asked = std::min(offer.bytes, bytes + ledger_.device(device).size / extra_share);
     Donor& known = donor(offer.client, device);
     known.asking = Asking{.since = round.now, .expected = asked};
-    if (donors == Donors::any_unguaranteed) {
+    if (donors == Donors::any_unguaranteed || donors == Donors::processes) {
       known.held_before = std::max(known.held_before, ledger_.held(offer.client, device));
     }
     actions_.emplace_back(action::Reclaim{offer.client, device, asked});
@@ -134,6 +149,40 @@ bool Reclaimer::reclaim(JobId job, Donors donors, Bytes bytes, const Round& roun
     bytes -= asked;
   }
   return true;
+}
+
+Bytes Reclaimer::drop_caches(JobId job, Donors donors, Bytes bytes, const Round& round) {
+  const DeviceAccount& totals = ledger_.device(round.device);
+  // The driver is slow to free a dropped segment, and the next must not go for that.
+  if (donors != Donors::same_user && !totals.card.overdue) {
+    const bool for_the_card = donors == Donors::any_unguaranteed;
+    bytes = bytes.beyond(for_the_card ? totals.card.returning : totals.returning());
+  }
+  Bytes dropped;
+  std::vector<std::pair<TimePoint, JobId>> caches;
+  for (const JobId giver : totals.holders) {
+    const std::optional<TimePoint>& since = ledger_.job(giver).cached_since;
+    if (!since || !to_give(giver, job, donors, round)) continue;
+    if (is_dropped(giver)) {
+      dropped += idle(giver, round);
+    } else {
+      caches.emplace_back(*since, giver);
+    }
+  }
+  std::ranges::sort(caches);
+  for (const auto& [since, segment] : caches) {
+    if (dropped >= bytes) break;
+    actions_.emplace_back(action::Drop{segment, round.device});
+    dropped += idle(segment, round);
+  }
+  return dropped;
+}
+
+bool Reclaimer::is_dropped(JobId segment) const {
+  return std::ranges::any_of(actions_, [&](const Action& action) {
+    const auto* drop = std::get_if<action::Drop>(&action);
+    return drop != nullptr && drop->segment == segment;
+  });
 }
 
 void Reclaimer::reclaim_in_order(JobId job, Donors donors, Bytes bytes, Round& round) {

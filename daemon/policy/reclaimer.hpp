@@ -1,4 +1,7 @@
 // Decides a reclaim: whose idle chunks can be had, and who is asked for how much.
+//
+// All of a cached segment counts as idle. It costs a new loading, so it goes only for what the idle
+// chunks of processes cannot make up.
 #pragma once
 
 #include "daemon/policy/action.hpp"
@@ -14,7 +17,17 @@ namespace policy {
 
 // Whose idle chunks would help. Outside the pool, those under a claim are as good as any.
 // `unclaimed` are the other jobs', beyond their courtesy claims too.
-enum class Donors : uint8_t { same_job, same_user, other_jobs, unclaimed, all, any_unguaranteed };
+// `processes` is `any_unguaranteed` without the cached segments, and `caches` is those alone.
+enum class Donors : uint8_t {
+  same_job,
+  same_user,
+  other_jobs,
+  unclaimed,
+  all,
+  any_unguaranteed,
+  processes,
+  caches
+};
 
 class Reclaimer {
  public:
@@ -37,7 +50,7 @@ class Reclaimer {
   // What `job` could gain from the donors.
   Bytes reclaimable(JobId job, Donors donors, Round& round) const;
 
-  // Asks for as much of `bytes` as is not on its way already. True if it asked anyone.
+  // Asks for as much of `bytes` as is not on its way already. True if it asked a process.
   bool reclaim(JobId job, Donors donors, Bytes bytes, const Round& round);
   // The same, for the first in a round only. Nobody later in it may take what comes back.
   void reclaim_in_order(JobId job, Donors donors, Bytes bytes, Round& round);
@@ -69,6 +82,9 @@ class Reclaimer {
   Bytes idle(ClientId client, const Round& round) const;
   Bytes idle_beyond_promise(JobId job, const Round& round) const;
   Bytes to_give(JobId giver, JobId job, Donors donors, const Round& round) const;
+  // Until `bytes` are on their way, if there are so many. Gives what the dropped ones hold.
+  Bytes drop_caches(JobId job, Donors donors, Bytes bytes, const Round& round);
+  bool is_dropped(JobId segment) const;
 
   Ledger& ledger_;
   std::vector<Action>& actions_;

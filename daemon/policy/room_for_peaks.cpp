@@ -9,7 +9,7 @@ bool RoomForPeaks::would_be_taken(JobId job, const Round& round) const {
   if (capacity == totals.capacity) return false;
   // Turns that run side by side need their claims at the same time.
   const Bytes claimed = ledger_.terms(job).takes_turns() ? totals.claimed : totals.charged;
-  if (claimed > capacity && run_side_by_side(job, round)) return true;
+  if (claimed - ledger_.cached(device) > capacity && run_side_by_side(job, round)) return true;
 
   // Its own peak must not depend on the end of jobs that may be queued behind it.
   const Bytes own_peak = std::min(ledger_.allowance(job, device).peak, totals.capacity);

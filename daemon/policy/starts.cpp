@@ -65,15 +65,15 @@ void Starts::serve(Rounds& rounds, TimePoint now) {
 // have had a moment to give up idle chunks. True if it goes.
 bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
   const JobId job = ledger_.job_of(start.client);
-  std::vector<std::pair<DeviceId, Prospect>> prospects;
+  std::vector<std::tuple<DeviceId, Prospect, Bytes>> prospects;
   bool ready = start.devices.empty();
   bool clearing = false;
   bool queues = false;
   Duration grace{};
   for (const DeviceId device : start.devices) {
     const Prospect prospect = prospect_of(start, rounds[number(device)]);
-    prospects.emplace_back(device, prospect);
-    const Bytes lack = lack_for_context(job, device);
+    const Bytes lack = lack_for_context(job, device).beyond(spared_of_caches(start, device));
+    prospects.emplace_back(device, prospect, lack);
     ready |= !lack && prospect != Prospect::taken;
     clearing |= prospect == Prospect::clearing;
     queues |= prospect != Prospect::room && peaks_.would_queue(job, device);
@@ -81,7 +81,8 @@ bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
       grace = std::max(grace, ledger_.device(device).grace_for_driver(lack));
     }
   }
-  start.behind_turns = !prospects.empty() && prospects.front().second == Prospect::taken;
+  start.behind_turns =
+      !prospects.empty() && std::get<Prospect>(prospects.front()) == Prospect::taken;
   if (clearing && !start.clearing_since) start.clearing_since = now;
   if (!clearing) start.clearing_since.reset();
   const bool patient = clearing && now < *start.clearing_since + reclaim_patience;
@@ -89,13 +90,18 @@ bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
   const bool late = !queues && now >= deadline + (clearing ? reclaim_patience : grace);
   const bool goes = late || (ready && !patient);
 
-  for (const auto& [device, prospect] : prospects) {
+  for (const auto& [device, prospect, lack] : prospects) {
     Round& round = rounds[number(device)];
     if (goes) {
       if (prospect != Prospect::full) berths_.give(start.client, start.launcher, device, now);
     } else if (prospect == Prospect::room || prospect == Prospect::clearing) {
       berths_.keep_while_clearing(device);
       round.clears_for_start = true;
+      // Headroom asks for idle chunks by what is occupied, and drops no segment for a context.
+      if (lack > reclaimer_.reclaimable(job, Donors::processes, round) ||
+          (lack && prospect == Prospect::room)) {
+        reclaimer_.reclaim(job, Donors::any_unguaranteed, lack, round);
+      }
     } else {
       if (yield_would_help(start, round)) round.want_yields(max_size);
     }
@@ -112,9 +118,10 @@ Starts::Prospect Starts::prospect_of(const Start& start, Round& round) const {
   const Bytes ample = std::max(card.headroom + berths_.kept(device) + card.context, card.spare);
   const bool is_ample = occupied(device) + card.releasing + ample <= card.left;
   const Bytes idle =
-      is_ample && !lack ? 0_B : reclaimer_.reclaimable(job, Donors::any_unguaranteed, round);
-  if (lack > idle) return Prospect::full;
+      is_ample && !lack ? 0_B : reclaimer_.reclaimable(job, Donors::processes, round);
+  if (lack > idle && lack > idle + ledger_.cached(device)) return Prospect::full;
   if (is_behind_turns(start, round)) return Prospect::taken;
+  if (lack > idle + spared_of_caches(start, device)) return Prospect::clearing;
 
   // A context may be larger than the last one, so the headroom is made whole first if it can be.
   const bool by_reclaim = idle && occupied(device) + ample > card.left;
@@ -126,6 +133,14 @@ Bytes Starts::lack_for_context(JobId job, DeviceId device) const {
   const DeviceAccount& totals = ledger_.device(device);
   const Bytes taken = totals.committed - ledger_.job_on(job, device).unused_guarantee();
   return (taken + berths_.kept(device) + totals.card.context).beyond(totals.card.left);
+}
+
+// A command may need no GPU, or be about to open that very segment. Its process is asked again.
+Bytes Starts::spared_of_caches(const Start& start, DeviceId device) const {
+  const Bytes cached = ledger_.cached(device);
+  if (start.launcher || !cached) return cached;
+  const auto launchers = std::ranges::count(berths_.on(device).berths, true, &Berth::launcher);
+  return std::min(cached, ledger_.device(device).card.context * launchers);
 }
 
 // A launcher's process is asked again when it joins, and can load its libraries until then.

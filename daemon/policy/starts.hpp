@@ -22,7 +22,7 @@ namespace policy {
 
 class Starts {
  public:
-  Starts(const Ledger& ledger, Berths& berths, const Reclaimer& reclaimer, const TurnGiver& turns,
+  Starts(const Ledger& ledger, Berths& berths, Reclaimer& reclaimer, const TurnGiver& turns,
          const RoomForPeaks& peaks, std::vector<Action>& actions)
       : ledger_(ledger),
         berths_(berths),
@@ -51,12 +51,14 @@ class Starts {
   bool serve(Start& start, Rounds& rounds, TimePoint now);
   Prospect prospect_of(const Start& start, Round& round) const;
   Bytes lack_for_context(JobId job, DeviceId device) const;
+  // How much of that lack may stand, since cached segments could still make up for it in time.
+  Bytes spared_of_caches(const Start& start, DeviceId device) const;
   bool is_behind_turns(const Start& start, const Round& round) const;
   bool yield_would_help(const Start& start, Round& round) const;
 
   const Ledger& ledger_;
   Berths& berths_;
-  const Reclaimer& reclaimer_;
+  Reclaimer& reclaimer_;
   const TurnGiver& turns_;
   const RoomForPeaks& peaks_;
   std::vector<Action>& actions_;

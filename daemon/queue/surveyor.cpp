@@ -65,7 +65,7 @@ Site Surveyor::site_of(DeviceId device, TimePoint now) const {
             .healthy = !devices_[device].is_shunned(now),
             .links = entry.links};
   for (const JobId holder : account.holders) {
-    if (!ledger_.terms(holder).named) continue;
+    if (!ledger_.terms(holder).named || ledger_.job(holder).cached_since) continue;
     site.tenants.push_back({.job = holder,
                             .user = ledger_.job(holder).user,
                             .own = ledger_.job_on(holder, device).held,

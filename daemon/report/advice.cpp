@@ -40,7 +40,7 @@ class Adviser {
     std::string advice = "use a smaller batch or model";
     const Allowance& allowed = refusal_.allowance;
     // Waiting for the other jobs, in whatever way, gains no more than they have.
-    if (refusal_.cause == Cause::oversize || need_ + device_.named > device_.capacity) {
+    if (refusal_.cause == Cause::oversize || need_ + device_.named > device_.capacity + cached()) {
       advice += ", or a GPU with a larger pool";
       return need_ <= device_.capacity + refusal_.foreign ? advice + more_time() : advice;
     }
@@ -56,6 +56,15 @@ class Adviser {
     return advice + more_time();
   }
 
+  Bytes cached() const {
+    Bytes sum;
+    for (const SegmentSnapshot& segment : snapshot_.segments) {
+      const auto held = segment.held.find(device_.uuid);
+      if (segment.is_cached() && held != segment.held.end()) sum += held->second;
+    }
+    return sum;
+  }
+
   // Sentences on what is in the way, but for jobs.
   std::string on_other_memory() const {
     if (refusal_.cause == Cause::oversize) return {};
@@ -68,11 +77,11 @@ class Adviser {
     for (const SegmentSnapshot& segment : snapshot_.segments) {
       const bool is_growing = segment.uid == refusal_.uid && segment.name == refusal_.segment &&
                               segment.state != SegmentState::removed;
-      if (is_growing || !segment.held.contains(device_.uuid)) continue;
+      if (is_growing || segment.is_cached() || !segment.held.contains(device_.uuid)) continue;
       (segment.state == SegmentState::removed ? removed : removable) +=
           segment.held.at(device_.uuid);
     }
-    if (removable + removed < missing_) return advice;
+    if (removable + removed == 0_B || removable + removed + cached() < missing_) return advice;
     if (removed < missing_) {
       advice += ". A segment's owner can remove it with `vrampool segment rm`";
     }

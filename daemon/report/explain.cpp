@@ -78,7 +78,8 @@ std::string segment_lines(const Snapshot& snapshot, const std::string& uuid) {
       return lines + text("\n  {} more segments", largest_first.size() - most_holders_listed);
     }
     lines += text("\n  segment {} of {}: {}, {}, open in {} of the clients", quote(segment->name),
-                  segment->user, held, segment->state, segment->clients);
+                  segment->user, held, segment->is_cached() ? "cached" : segment->state.name,
+                  segment->clients);
     if (!segment->holders.empty()) lines += ": " + describe(segment->holders);
   }
   return lines;

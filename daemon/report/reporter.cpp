@@ -12,6 +12,7 @@ Snapshot Reporter::snapshot() {
   snapshot.metrics_address = metrics_address_;
   snapshot.uptime = now - started_;
   snapshot.segments = segments();
+  snapshot.segments_dropped = catalog_.drops();
   std::map<JobId, size_t> places;
   for (const auto& [id, job] : roster_.jobs()) {
     places[id] = snapshot.jobs.size();
@@ -182,6 +183,7 @@ SegmentSnapshot Reporter::describe(const NamedSegment& segment) const {
       .size = Bytes{record.bytes},
       .max_size = Bytes{record.max_bytes},
       .address = record.address,
+      .reloadable = record.reloadable,
       .filler_pid = segment.filler ? roster_.client(segment.filler->first).pid : 0,
       .pinned = bytes_on(record.chunks, in_host_memory)};
   if (record.keep_ms >= 0) shown.keep = 1ms * record.keep_ms;

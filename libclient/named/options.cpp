@@ -98,11 +98,13 @@ Result<> parse(SegmentOptions& options, const std::string& key, std::string_view
   }
   if (key == "max_size") return assign(options.most, parse_size(value));
   if (key == "keep") return assign(options.keep, parse_lasting(value));
+  if (key == "reloadable") return assign(options.reloadable, parse_choice(value, "false", "true"));
   if (key == "mode") return assign(options.mode, parse_mode(value));
   if (key == "group") return assign(options.group, parse_group(value));
-  return error(Status::invalid_argument,
-               "There is no such option. They are owner, create, device, access, wait, dtype, "
-               "shape, devices, placement, host_after, max_size, keep, mode and group.");
+  return error(
+      Status::invalid_argument,
+      "There is no such option. They are owner, create, device, access, wait, dtype, "
+      "shape, devices, placement, host_after, max_size, keep, reloadable, mode and group.");
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ struct SegmentOptions {
   Bytes host_after = max_size;
   std::optional<Bytes> most;
   std::optional<Duration> keep = 0s;
+  bool reloadable = false;
   mode_t mode = 0600;
   std::optional<gid_t> group;
 };

@@ -26,7 +26,8 @@ Result<> RemoteSegment::open(const std::string& name, const SegmentOptions& opti
                         .create = options.create,
                         .gid = options.group ? int64_t{*options.group} : -1,
                         .mode = options.mode,
-                        .keep_ms = to_wire(options.keep)};
+                        .keep_ms = to_wire(options.keep),
+                        .reloadable = options.reloadable};
   if (options.owner.empty()) return ask(std::move(open), id_);
   wire::OpenNamedOfT of_owner;
   of_owner.owner = options.owner;

@@ -33,7 +33,8 @@ const std::string whole =
     R"("segments":[{"address":4096,"clients":4,"devices":[{"held_bytes":80,"uuid":"GPU-1"}],)"
     R"("dtype":"uint8","filler_pid":42,"gid":100,)"
     R"("holders":[{"job":"a","pid":41,"user":"alice"}],"keep_seconds":60.0,"max_size_bytes":128,)"
-    R"("mode":"0640","name":"table","pinned_bytes":16,"placement":"single","shape":[8,12],)"
+    R"("mode":"0640","name":"table","pinned_bytes":16,"placement":"single",)"
+    R"("reloadable":true,"shape":[8,12],)"
     R"("size_bytes":96,"state":"published","uid":1001,"user":"bob","waiters":5}],)"
     R"("uptime_seconds":12.25,"version":"0.1.0"})";
 

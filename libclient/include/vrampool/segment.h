@@ -40,6 +40,8 @@ typedef struct vrampool_segment vrampool_segment;
  *   host_after  the size past which it lies in pinned host memory
  *   max_size    the size that it may grow to (default: its first)
  *   keep        how long it lasts after its last user (default "0s"), or "forever"
+ *   reloadable  "true": its users can fill it again, so while nobody has it open it is dropped for
+ *               any need. Not if it is kept "forever", or has ever been opened for writing.
  *   mode        in octal, as for a file (default "600")
  *   group       a name or a number (default: the process's) */
 VRAMPOOL_API vrampool_status vrampool_segment_options_create(vrampool_segment_options** out);

@@ -42,9 +42,10 @@ class Named : public Rig {
   Catalog catalog_{arbiter_, roster_, policy_, state_};
   Waits waits_{scheduler_, dispatcher_, roster_, catalog_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
-  Opening opening_{scheduler_, dispatcher_, roster_, catalog_, attachments_, waits_};
-  Filling filling_{dispatcher_,  ledger_, roster_,    chunks_, grants_, catalog_,
-                   attachments_, waits_,  explainer_, policy_, {}};
+  Quotas quotas_{catalog_, policy_};
+  Opening opening_{scheduler_, dispatcher_, roster_, catalog_, quotas_, attachments_, waits_};
+  Filling filling_{dispatcher_, ledger_,      roster_, chunks_,    grants_, catalog_,
+                   quotas_,     attachments_, waits_,  explainer_, {}};
   Lifetimes lifetimes_{arbiter_, roster_, chunks_, catalog_, attachments_, waits_};
   FakeSession& filler_ = add_client("filler");
   FakeSession& reader_ = add_client("reader");

@@ -81,6 +81,8 @@ class Arbitration : public testing::Test {
       } else if (const auto* reclaim = std::get_if<action::Reclaim>(&action)) {
         words.push_back(
             text("reclaim {}: {}", number(reclaim->client), reclaim->bytes.count() >> 30));
+      } else if (const auto* drop = std::get_if<action::Drop>(&action)) {
+        words.push_back(text("drop {}", number(drop->segment)));
       }
     }
     return words;
@@ -91,6 +93,36 @@ class Arbitration : public testing::Test {
   Arbiter arbiter{{32_GiB, 32_GiB, 32_GiB}};
   TimePoint now = TimePoint{} + 1h;
   uint64_t tickets = 0;
+};
+
+// The cards have 34 GiB, of which 2 are headroom. A context takes 4.
+class OnACard : public Arbitration {
+ protected:
+  void SetUp() override {
+    for (const DeviceId device : {gpu0, gpu1, gpu2}) measure(0, {}, device);
+  }
+
+  void measure(uint64_t outside, Card card = {}, DeviceId device = gpu0) {
+    card.outside = 1_GiB * outside;
+    card.left = 34_GiB - card.outside - card.returning;
+    card.headroom = 2_GiB;
+    card.context = card.spare = 4_GiB;
+    arbiter.set_capacity(device, size, std::min(size, card.usable()));
+    arbiter.set_card(device, card);
+  }
+  void start(uint64_t client, std::vector<DeviceId> devices = {gpu0}, bool launcher = false) {
+    arbiter.on_start({ticket(client), ClientId{client}, std::move(devices), launcher, now});
+  }
+  // Job 1 holds this much and job 2 has just been let in.
+  void begin_beside(uint64_t held, const Options& options) {
+    add(1, options);
+    add(2);
+    hold(1, held);
+    start(2);
+    ASSERT_THAT(decide(), testing::Contains("begin 2"));
+  }
+
+  Bytes size = 32_GiB;
 };
 
 }  // namespace vrampool::test

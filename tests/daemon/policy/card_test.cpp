@@ -5,36 +5,6 @@
 namespace vrampool::test {
 namespace {
 
-// The cards have 34 GiB, of which 2 are headroom. A context takes 4.
-class OnACard : public Arbitration {
- protected:
-  void SetUp() override {
-    for (const DeviceId device : {gpu0, gpu1, gpu2}) measure(0, {}, device);
-  }
-
-  void measure(uint64_t outside, Card card = {}, DeviceId device = gpu0) {
-    card.outside = 1_GiB * outside;
-    card.left = 34_GiB - card.outside - card.returning;
-    card.headroom = 2_GiB;
-    card.context = card.spare = 4_GiB;
-    arbiter.set_capacity(device, size, std::min(size, card.usable()));
-    arbiter.set_card(device, card);
-  }
-  void start(uint64_t client, std::vector<DeviceId> devices = {gpu0}, bool launcher = false) {
-    arbiter.on_start({ticket(client), ClientId{client}, std::move(devices), launcher, now});
-  }
-  // Job 1 holds this much and job 2 has just been let in.
-  void begin_beside(uint64_t held, const Options& options) {
-    add(1, options);
-    add(2);
-    hold(1, held);
-    start(2);
-    ASSERT_THAT(decide(), testing::Contains("begin 2"));
-  }
-
-  Bytes size = 32_GiB;
-};
-
 // ---- The headroom
 
 TEST_F(OnACard, IdleChunksGoBackWhenSomethingOutsideGrows) {
@@ -46,6 +16,18 @@ TEST_F(OnACard, IdleChunksGoBackWhenSomethingOutsideGrows) {
   EXPECT_THAT(decide(), ElementsAre("reclaim 1: 4"));
   answer_reclaim(1, 4);
   EXPECT_THAT(decide(), IsEmpty());
+}
+
+TEST_F(OnACard, IdleChunksGoForAContextThatWouldBreakAnUnusedGuarantee) {
+  add(1, {.guarantee = 20});
+  ASSERT_THAT(decide(), ElementsAre("admit 1"));
+  add(2);
+  hold(2, 12, 12);
+  add(3);
+  start(3);
+  ASSERT_THAT(decide(), ElementsAre("reclaim 2: 3"));
+  answer_reclaim(2, 3);
+  EXPECT_THAT(decide(), testing::Contains("begin 3"));
 }
 
 TEST_F(OnACard, ChunksUnderAGuaranteeAreNotTakenForTheHeadroom) {

@@ -13,6 +13,7 @@ Bytes Scene::size(DeviceId device) const {
 Bytes Scene::held(DeviceId device) const {
   Bytes sum = segments.contains(device) ? segments.at(device).held : 0_B;
   for (const ModelJob& job : jobs) sum += job.held(device);
+  for (const auto& [id, cache] : caches) sum += cache.device == device ? cache.held : 0_B;
   return sum;
 }
 

@@ -71,6 +71,13 @@ struct Scene {
   Duration time{};
   std::deque<ModelJob> jobs;
   std::map<DeviceId, ModelSegment> segments;
+  // Segments that nobody opens.
+  struct Cache {
+    ClientId account;
+    DeviceId device;
+    Bytes held;
+  };
+  std::map<JobId, Cache> caches;
   // With what each has got.
   std::vector<std::pair<Outsider, Bytes>> outsiders;
   std::vector<Reload> reloads;

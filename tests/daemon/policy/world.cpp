@@ -223,6 +223,17 @@ void World::end_step(Job& job, Rank& rank) {
 
 // ---- Named segments
 
+void World::add_cache(DeviceId device, Bytes size, uid_t user) {
+  const JobId job{++last_id_};
+  const ClientId account{++last_id_};
+  scene_.caches[job] = {account, device, size};
+  arbiter_.add_job(job, user);
+  arbiter_.set_terms(job, {.named = true, .devices = std::vector<Allowance>(scene_.sizes.size())});
+  arbiter_.add_client(account, job);
+  arbiter_.restore_held(account, device, size);
+  arbiter_.set_cached(job, now());
+}
+
 bool World::attend_to_segment(Job& job, Rank& rank) {
   using enum Rank::Opening;
   const Plan& plan = job.plan;
@@ -308,6 +319,11 @@ void World::settle() {
 }
 
 void World::carry_out(const Action& action) {
+  if (const auto* drop = std::get_if<action::Drop>(&action)) {
+    arbiter_.remove_client(scene_.caches.at(drop->segment).account);
+    arbiter_.remove_job(drop->segment);
+    scene_.caches.erase(drop->segment);
+  }
   const auto* admit = std::get_if<action::Admit>(&action);
   const auto* begin = std::get_if<action::Begin>(&action);
   for (Job& job : scene_.jobs) {

@@ -15,6 +15,7 @@ class World {
   void add(const Plan& plan) { scene_.jobs.push_back({.plan = plan}); }
   void add_outsider(const Outsider& outsider) { scene_.outsiders.emplace_back(outsider, 0_B); }
   void add_reload(const Reload& reload) { scene_.reloads.push_back(reload); }
+  void add_cache(DeviceId device, Bytes size, uid_t user);
   // Until every job has ended, a check has failed or `limit` has passed.
   std::vector<Outcome> run(Duration limit);
   int most_turns_at_once() const { return most_turns_; }
