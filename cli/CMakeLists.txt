@@ -8,6 +8,8 @@ add_library(documents STATIC formats/documents.cpp)
 target_link_libraries(documents PUBLIC base PRIVATE nlohmann_json::nlohmann_json)
 add_library(npy STATIC formats/npy.cpp formats/npy_data.cpp)
 target_link_libraries(npy PUBLIC base)
+add_library(weights STATIC formats/safetensors.cpp formats/state_index.cpp)
+target_link_libraries(weights PUBLIC base PRIVATE nlohmann_json::nlohmann_json)
 add_library(trace STATIC formats/trace.cpp)
 target_link_libraries(trace PUBLIC base)
 add_library(cli_pool STATIC commands/pool.cpp)
@@ -28,6 +30,7 @@ add_executable(cli
   commands/status.cpp
   commands/tables.cpp
   commands/top.cpp
+  commands/transfer.cpp
   commands/trim.cpp
   commands/why.cpp
 
@@ -37,6 +40,8 @@ add_executable(cli
   launch/seating.cpp
   launch/visible_gpus.cpp
 
+  formats/checkpoint.cpp
+  formats/input_file.cpp
   formats/output_file.cpp
 
   terminal/progress.cpp
@@ -44,7 +49,8 @@ add_executable(cli
   terminal/terminal.cpp)
 set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
-  PRIVATE cli_pool link npy phrases trace verifier vrampool CLI11::CLI11 PkgConfig::ncursesw)
+  PRIVATE cli_pool link npy phrases trace verifier vrampool weights CLI11::CLI11
+          PkgConfig::ncursesw)
 configure_file(completion.bash ${PROJECT_BINARY_DIR}/share/bash-completion/completions/vrampool
                COPYONLY)
 # It runs once a command, and takes three times as long to compile with -O2.

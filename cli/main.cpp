@@ -223,7 +223,7 @@ void add_segment(CLI::App& app) {
   };
   CLI::App& ls = add("ls", "List your segments", list_segments);
   ls.add_flag("--json", options.json, "Print JSON");
-  CLI::App& put = add("put", "Load a file into a new segment", put_segment);
+  CLI::App& put = add("put", "Load a file, or a model's folder, into a new segment", put_segment);
   CLI::App& get = add("get", "Save a segment to a file", get_segment);
   CLI::App& rm = add("rm", "Remove a segment. Those who have it open keep it", remove_segment);
   for (CLI::App* command : {&put, &get, &rm}) {
@@ -231,7 +231,9 @@ void add_segment(CLI::App& app) {
       return check_name("segment name", options.name = name);
     })->required();
   }
-  put.add_option("FILE", options.file, "Plain bytes, or with .npy an array")->required();
+  put.add_option("FILE", options.file,
+                 "Plain bytes, an .npy array, or .safetensors weights or their folder")
+      ->required();
   get.add_option("FILE", options.file, "The same, or - for standard output")->required();
   add_setting(put, "devices", "N,N|all", "The GPUs, by CUDA ordinal (default: 0)");
   add_setting(put, "placement", "striped|replicated",

@@ -1,7 +1,6 @@
 // A `put` that is ended halfway needs no handler: a segment that was not published goes with its
 // filler.
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <vrampool/segment.hpp>
 
@@ -10,21 +9,15 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/pool.hpp"
 #include "cli/commands/tables.hpp"
-#include "cli/formats/npy_data.hpp"
-#include "cli/formats/output_file.hpp"
-#include "cli/terminal/progress.hpp"
+#include "cli/commands/transfer.hpp"
 #include "cli/terminal/terminal.hpp"
 
 namespace vrampool::cli {
 namespace {
 
-constexpr Bytes piece_size = 16_MiB;
-
 Error error_of(const Exception& failure) {
   return {static_cast<Status>(failure.status()), failure.what()};
 }
-
-bool is_npy(const std::string& path) { return lowercase(path).ends_with(".npy"); }
 
 // Empty for the caller.
 std::string owner_of(const SegmentOptions& options) {
@@ -32,91 +25,37 @@ std::string owner_of(const SegmentOptions& options) {
   return owner != options.settings.end() ? std::string{trim(owner->second)} : "";
 }
 
-// An array in a file.
-struct Input {
-  std::string path;
-  UniqueFd fd;
-  NpyHeader header;
-  Bytes size;
-
-  Result<> read(Bytes offset, std::span<char> to) const {
-    while (!to.empty()) {
-      const ssize_t count = TEMP_FAILURE_RETRY(
-          pread(fd.get(), to.data(), to.size(), static_cast<off_t>(offset.count())));
-      if (count < 0) return os_error(errno, text("Cannot read {}", quote(path)));
-      if (count == 0) {
-        return error(Status::system,
-                     "{} ends after {} bytes, sooner than it said. Put it once it "
-                     "no longer changes.",
-                     quote(path), offset.count());
-      }
-      offset += Bytes{static_cast<uint64_t>(count)};
-      to = to.subspan(count);
-    }
-    return {};
-  }
-};
-
-Result<Input> open_input(const std::string& path) {
-  // A pipe with no writer would block an ordinary open.
-  Input input{path, UniqueFd{path == "-" ? dup(STDIN_FILENO)
-                                         : open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)}};
-  struct stat file {};
-  if (!input.fd || fstat(input.fd.get(), &file) != 0) {
-    return os_error(errno, text("Cannot read {}", quote(path)));
-  }
-  if (!S_ISREG(file.st_mode)) {
-    return error(Status::invalid_argument,
-                 "{} is not a regular file, so its size is unknown. Save the data to a file first.",
-                 quote(path));
-  }
-  const Bytes whole{static_cast<uint64_t>(file.st_size)};
-  if (is_npy(path)) {
-    std::string start(std::min(whole.count(), max_npy_header_bytes), '\0');
-    TRY(input.read(0_B, start));
-    const auto header = parse_npy_header(start);
-    if (!header) {
-      return error(header.status(), "Cannot use {}: {}", quote(path), header.error().message);
-    }
-    input.header = *header;
-  } else {
-    input.header = {*parse_dtype("uint8"), {whole.count()}};
-  }
-  TRY_VALUE(size, size_of(input.header.dtype, input.header.shape));
-  input.size = size;
-  if (input.header.size + size != whole) {
-    return error(Status::invalid_argument,
-                 "Cannot use {}: {} {} takes {} bytes, and {} follow the header. Save the array "
-                 "again.",
-                 quote(path), input.header.dtype.name, shape_text(input.header.shape), size.count(),
-                 (whole - input.header.size).count());
-  }
-  return input;
+// Its filler, or an error if the name is in use.
+Result<Segment> create(const SegmentOptions& options) {
+  Segment::Options settings{{"create", "true"}, {"keep", "forever"}};
+  settings.insert(settings.end(), options.settings.begin(), options.settings.end());
+  Segment segment{Client{}, options.name, settings};
+  if (segment.info().filling != 0) return segment;
+  return error(Status::invalid_argument,
+               "Segment {} exists already. Remove it with `vrampool segment rm`, or use another "
+               "name.",
+               quote(options.name));
 }
 
-Result<> fill(const Segment& segment, const Input& input) {
-  Progress progress{input.size > piece_size ? input.size.count() : 0};
-  uint64_t done = 0;
-  return copy_npy_data(
-      input.header, piece_size,
-      [&](Bytes offset, std::span<char> to) { return input.read(input.header.size + offset, to); },
-      [&](Bytes offset, std::span<const char> from) -> Result<> {
-        segment.write(offset.count(), from.data(), from.size());
-        progress.set(done += from.size());
-        return {};
-      });
+Result<> put_array(const SegmentOptions& options) {
+  TRY_VALUE(file, InputFile::open(options.file));
+  TRY_VALUE(header, array_in(file));
+  TRY_VALUE(segment, create(options));
+  segment.allocate(std::string{header.dtype.name}, header.shape);
+  TRY(load_array(file, header, segment));
+  segment.publish();
+  return print(text("{}: {}, {} {}\n", options.name, file.size() - header.size, header.dtype.name,
+                    shape_text(header.shape)));
 }
 
-// Calls `move(offset, buffer)` for each piece of `size` bytes.
-template <class Move>
-Result<> in_pieces(Bytes size, Move move) {
-  Progress progress{size > piece_size ? size.count() : 0};
-  std::vector<char> buffer(std::min(size, piece_size).count());
-  for (Bytes done; done < size; done += piece_size) {
-    progress.set(done.count());
-    TRY(move(done, std::span{buffer}.first(std::min(piece_size, size - done).count())));
-  }
-  return {};
+Result<> put_weights(const SegmentOptions& options) {
+  TRY_VALUE(checkpoint, open_checkpoint(options.file));
+  TRY_VALUE(segment, create(options));
+  segment.allocate("uint8", {checkpoint.size.count()});
+  TRY(load_checkpoint(checkpoint, segment));
+  segment.publish();
+  return print(text("{}: {}, a state_dict of {} tensors\n", options.name, checkpoint.size,
+                    checkpoint.tensors));
 }
 
 }  // namespace
@@ -144,21 +83,7 @@ Result<> list_segments(const SegmentOptions& options) {
 }
 
 Result<> put_segment(const SegmentOptions& options) try {
-  TRY_VALUE(input, open_input(options.file));
-  Segment::Options settings{{"create", "true"}, {"keep", "forever"}};
-  settings.insert(settings.end(), options.settings.begin(), options.settings.end());
-  const Segment segment{Client{}, options.name, settings};
-  if (segment.info().filling == 0) {
-    return error(Status::invalid_argument,
-                 "Segment {} exists already. Remove it with `vrampool segment rm`, or use another "
-                 "name.",
-                 quote(options.name));
-  }
-  segment.allocate(std::string{input.header.dtype.name}, input.header.shape);
-  TRY(fill(segment, input));
-  segment.publish();
-  return print(text("{}: {}, {} {}\n", options.name, input.size, input.header.dtype.name,
-                    shape_text(input.header.shape)));
+  return is_checkpoint(options.file) ? put_weights(options) : put_array(options);
 } catch (const Exception& failure) {
   return error_of(failure);
 }
@@ -169,19 +94,7 @@ Result<> get_segment(const SegmentOptions& options) try {
                  "Standard output is a terminal. Name a file, or pipe it.");
   }
   const Segment segment{Client{}, options.name, {options.settings.begin(), options.settings.end()}};
-  const vrampool_segment_info info = segment.info();
-  OutputFile output;
-  TRY(output.open(options.file));
-  if (is_npy(options.file)) {
-    TRY_VALUE(dtype, parse_dtype(info.dtype));
-    TRY_VALUE(header, make_npy_header(dtype, Shape(info.shape, info.shape + info.dimensions)));
-    TRY(output.write(header));
-  }
-  TRY(in_pieces(Bytes{info.bytes}, [&](Bytes offset, std::span<char> piece) {
-    segment.read(offset.count(), piece.data(), piece.size());
-    return output.write(piece);
-  }));
-  return output.finish();
+  return save_segment(segment, options.name, options.file);
 } catch (const Exception& failure) {
   return error_of(failure);
 }

@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <atomic>
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <random>
@@ -13,10 +14,12 @@
 namespace vrampool::cli {
 namespace {
 
-std::atomic<const char*> draft_to_remove = nullptr;
+std::array<std::atomic<const char*>, OutputFile::most_at_once> drafts_to_remove;
 
 void remove_draft_and_end(int signal) {
-  if (const char* draft = draft_to_remove) unlink(draft);
+  for (const auto& slot : drafts_to_remove) {
+    if (const char* draft = slot) unlink(draft);
+  }
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -30,7 +33,7 @@ std::string draft_beside(std::filesystem::path path) {
 }  // namespace
 
 OutputFile::~OutputFile() {
-  if (const char* draft = draft_to_remove.exchange(nullptr)) unlink(draft);
+  if (slot_ != nullptr) unlink(slot_->exchange(nullptr));
 }
 
 Error OutputFile::failure() const { return os_error(errno, text("Cannot write {}", quote(path_))); }
@@ -47,7 +50,11 @@ Result<> OutputFile::open(const std::string& path) {
   if (exists && access(path.c_str(), W_OK) != 0) return failure();
   if (exists) path_ = std::filesystem::canonical(path);
   draft_ = draft_beside(path_);
-  draft_to_remove = draft_.c_str();
+  const auto taken =
+      std::ranges::find(drafts_to_remove, nullptr, [](const auto& slot) { return slot.load(); }) -
+      drafts_to_remove.begin();
+  slot_ = &drafts_to_remove.at(taken);
+  *slot_ = draft_.c_str();
   for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
     if (std::signal(signal, remove_draft_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
@@ -71,9 +78,13 @@ Result<> OutputFile::write(std::span<const char> bytes) {
   return {};
 }
 
+Result<> OutputFile::flush() {
+  return draft_.empty() || fsync(fd_.get()) == 0 ? Result<>{} : failure();
+}
+
 Result<> OutputFile::finish() {
   if (draft_.empty()) return {};
-  if (fsync(fd_.get()) != 0) return failure();
+  TRY(flush());
   // A link cannot replace a file, so it too goes by way of the draft's name.
   const std::string self = text("/proc/self/fd/{}", fd_.get());
   if (nameless_ &&
@@ -81,7 +92,7 @@ Result<> OutputFile::finish() {
     return failure();
   }
   if (rename(draft_.c_str(), path_.c_str()) != 0) return failure();
-  draft_to_remove = nullptr;
+  *std::exchange(slot_, nullptr) = nullptr;
   return {};
 }
 

@@ -70,7 +70,8 @@ TEST_F(SegmentCommand, AFileThatCannotBeUsedIsRefusedWithTheCause) {
     EXPECT_TRUE(exits(put("table", "bad.npy", content), 1, {"bad.npy", cause}));
   }
   EXPECT_TRUE(exits(segment({"put", "table", folder_ / "none"}), 1, {"No such file"}));
-  EXPECT_TRUE(exits(segment({"put", "table", folder_ / ""}), 1, {"not a regular file"}));
+  EXPECT_TRUE(exits(segment({"put", "table", folder_ / ""}), 1, {"no .safetensors file"}));
+  EXPECT_TRUE(exits(segment({"put", "table", "/dev/zero"}), 1, {"not a regular file"}));
   EXPECT_TRUE(exits(put("table", "in", data, {"--mode", "rw"}), 2, {"octal"}));
   EXPECT_TRUE(exits(segment({}), 2));
 }

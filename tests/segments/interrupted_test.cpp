@@ -45,7 +45,8 @@ class Interrupted : public PoolTest {
   }
 
   void end_a_get(Daemon& daemon, int signal) const {
-    const sim::Gate gate = daemon.machine().block(sim::Call::copy);
+    // The first copy only looks at what kind of segment it is.
+    const sim::Gate gate = daemon.machine().block(sim::Call::copy, {.nth = 2});
     const auto get = daemon.start_cli(get_);
     ASSERT_TRUE(gate.wait_for_callers());
     get->signal(signal);
