@@ -16,7 +16,7 @@ FOR_TESTS = -DVRAMPOOL_TESTS=ON -DVRAMPOOL_CHECKS=$(CHECKS)
 
 .PHONY: build demo build-tests venv test bench gpu-kit asan ubsan tsan fuzz lint format clean help
 .PHONY: bench-sharing package deb wheel test-guest test-pip test-newest-torch test-gpu-kit dashboard
-.PHONY: test-upstream
+.PHONY: test-upstream test-models
 .NOTPARALLEL:
 
 build: ## The daemon, the command, the library and the simulation, in build/
@@ -105,6 +105,9 @@ test-newest-torch: build-tests ## The Python tests with the newest PyTorch, or T
 
 test-upstream: build-tests ## PyTorch's own tests of its allocator, with and without the pool
 	tests/python/upstream_test.sh
+
+test-models: build-tests ## Shared weights with real models from Hugging Face (2 GB of downloads)
+	TEST_REAL_MODELS=1 .venv/bin/python -m pytest tests/python/test_models.py
 
 dashboard: ## Generate the Grafana dashboard
 	@$(INSTALL) lint

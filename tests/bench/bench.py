@@ -8,9 +8,10 @@ import allocators
 import placement
 import pool
 import report
+import weights
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "calls", "pool", "placement")
+PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights")
 
 
 def say(doing: str) -> None:
@@ -52,6 +53,9 @@ def main() -> None:
     if "placement" in arguments.only:
         say("placing a thousand jobs")
         rows += report.placement_rows(placement.measure())
+    if "weights" in arguments.only:
+        say("starting workers on one model")
+        rows += report.weights_rows(weights.measure())
     print(report.table(rows))
 
 

@@ -196,6 +196,23 @@ def placement_rows(figures: dict[str, Any]) -> list[Row]:
     ]
 
 
+def weights_rows(figures: dict[str, Any]) -> list[Row]:
+    def both(key: str, unit: float = 1) -> list[str]:
+        return [f"{stock[key] / unit:.4g}", "", f"{shared[key] / unit:.4g}"]
+
+    stock, shared = figures["stock"], figures["shared"]
+    sooner, share = stock["ready"] / shared["ready"], shared["added"] / stock["weights"]
+    return [
+        row("A model's weights, MiB", both("weights", MIB)),
+        row("The first worker's from_pretrained, s", [f"{figures['first']['ready']:.4g}"]),
+        row("A second worker's, s", both("ready")),
+        row("Times sooner", [f"{sooner:.1f}"], "at least 10", sooner >= 10),
+        row("Its imports and context before that, s", both("imports")),
+        row("What it adds to the GPU beside its context, MiB", both("added", MIB)),
+        row("That, of the weights", [f"{share:.2%}"], "under 2%", share < 0.02),
+    ]
+
+
 def table(rows: Sequence[Sequence[str]], headings: Sequence[str] = HEADINGS) -> str:
     """In Markdown, aligned so that it reads on a terminal too."""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]

@@ -354,10 +354,20 @@ def test_the_cuda_array_interface_gives_the_segment_itself_and_keeps_it():
     with make(access="write") as segment:
         tensor = torch.as_tensor(segment, device="cuda")
         assert tensor.data_ptr() == segment.address
-        assert Segment("table").__cuda_array_interface__["data"][1] is True
         with pytest.raises(BufferError, match="on a GPU"):
             segment.buffer()
     assert same(tensor, torch.from_numpy(TABLE))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_as_tensor_gives_a_read_only_segment_itself_on_its_own_device(dtype):
+    original = torch.from_numpy(TABLE).to(dtype)
+    last = torch.cuda.device_count() - 1 if ON_GPU else None
+    first = shared("table", lambda: original, device=last)
+    with Segment("table") as segment:
+        tensor = torch.as_tensor(segment)
+        assert (tensor.data_ptr(), tensor.device) == (segment.address, first.device)
+    assert same(tensor, original)
 
 
 @gpu_only

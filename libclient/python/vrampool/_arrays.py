@@ -148,14 +148,17 @@ def _pieces_of_buffer(view: memoryview) -> Iterator[bytes]:
             yield piece.tobytes()
 
 
-def _pieces_of_tensor(tensor: Any) -> Iterator[bytes]:
+def slices_of(tensor: Any) -> Iterator[Any]:
+    """Small views that give all its items in row-major order."""
     if not tensor.numel():
         return
     rows = tensor.detach().view(-1) if tensor.is_contiguous() else tensor.detach()
     for piece in _in_pieces(rows, tensor.nbytes):
-        # One row can be of any size, and string_at() takes that as a C int.
-        if piece.nbytes > _PIECE:
-            yield from _pieces_of_tensor(piece[0])
-        else:
-            dense = piece.resolve_conj().resolve_neg().contiguous().cpu()
-            yield ctypes.string_at(dense.data_ptr(), dense.nbytes)
+        # One row can be of any size.
+        yield from slices_of(piece[0]) if piece.nbytes > _PIECE else [piece]
+
+
+def _pieces_of_tensor(tensor: Any) -> Iterator[bytes]:
+    for piece in slices_of(tensor):
+        dense = piece.resolve_conj().resolve_neg().contiguous().cpu()
+        yield ctypes.string_at(dense.data_ptr(), dense.nbytes)

@@ -70,7 +70,7 @@ def _mode_text(mode: int) -> str:
     return str(mode) if as_digits else f"{mode:o}"
 
 
-def _option_text(key: str, value: object) -> str:
+def option_text(key: str, value: object) -> str:
     if key == "dtype":
         return dtype_name(value)
     if key == "mode" and isinstance(value, numbers.Integral):
@@ -89,7 +89,7 @@ class _Attachment:
         try:
             for key, value in options.items():
                 if value is not None:
-                    _set_option(parsed, _c_text(key), _c_text(_option_text(key, value)))
+                    _set_option(parsed, _c_text(key), _c_text(option_text(key, value)))
             _open(client().handle, _c_text(name), parsed, byref(segment))
         finally:
             _destroy_options(parsed)
@@ -186,6 +186,9 @@ class Segment:
     def device(self) -> int:
         return int(self._live().info().device)
 
+    def _is_writable(self) -> bool:
+        return bool(self._live().info().writable)
+
     def allocate(self, dtype: object, shape: int | Sequence[int]) -> None:
         sizes = shape if isinstance(shape, Iterable) else [shape]
         array = (c_uint64 * len(sizes))(*(unsigned("shape", operator.index(n)) for n in sizes))
@@ -255,9 +258,12 @@ class Segment:
     def __cuda_array_interface__(self) -> dict[str, object]:
         if client().backend != "cuda":
             raise AttributeError("The host backend's segments have no __cuda_array_interface__.")
+        if self.dtype and self.dtype not in CODES:
+            raise AttributeError(f"NumPy has no {self.dtype}. Use from_dlpack() on the segment.")
         typestr = self._typestr()
         self._lent = self._live()
-        data = (self.address if self.nbytes else 0, not self._lent.info().writable)
+        # PyTorch refuses an array that says it is read-only.
+        data = (self.address if self.nbytes else 0, False)
         return {"version": 3, "shape": self.shape, "typestr": typestr, "data": data}
 
     def buffer(self) -> memoryview:

@@ -1,10 +1,15 @@
-"""For Hugging Face's Trainer: `Trainer(..., callbacks=[vrampool.huggingface.StepCallback()])`."""
+"""For Hugging Face: models whose weights are shared, and a callback for Trainer.
+
+model = vrampool.huggingface.from_pretrained(AutoModelForCausalLM, "distilbert/distilgpt2")
+Trainer(..., callbacks=[vrampool.huggingface.StepCallback()])
+"""
 
 from transformers import TrainerCallback
 
+from vrampool._pretrained import from_pretrained
 from vrampool._steps import step, stop_guessing
 
-__all__ = ["StepCallback"]
+__all__ = ["StepCallback", "from_pretrained"]
 
 
 class StepCallback(TrainerCallback):  # type: ignore[misc]

@@ -10,9 +10,9 @@ from vrampool._client import require_cuda
 from vrampool._library import Error, Status
 from vrampool._paths import PLUGGABLE
 from vrampool.torch import _build, _step_hint
-from vrampool.torch._shared import shared, shared_state_dict
+from vrampool.torch._shared import shared, shared_module, shared_state_dict
 
-__all__ = ["enable", "pluggable_allocator", "shared", "shared_state_dict"]
+__all__ = ["enable", "pluggable_allocator", "shared", "shared_module", "shared_state_dict"]
 
 # Reentrant: under `vrampool run`, importing torch from enable() calls enable().
 _lock = threading.RLock()

@@ -1,30 +1,21 @@
-"""Tensors and state_dicts that are loaded once, into named segments.
+"""Tensors, state_dicts and modules that are loaded once, into named segments.
 
-A filler that fails must let go of the name at once, or the others would wait for it. A traceback
-keeps local variables alive, so none here holds a tensor of an unpublished segment.
+What needs PyTorch is imported late, since enable() must be able to come before it.
 """
 
-import json
-import math
-import struct
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from vrampool._arrays import dtype_name
-from vrampool._client import client
 from vrampool._library import Error, Status
 from vrampool._segment import Segment
+from vrampool.torch._opening import beside_its_weights, open_segment, place_of, publish
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.nn import Module
 
-# A state_dict's segment has this head, a JSON index of that length, and then the tensors.
-_HEAD = struct.Struct("<16sQ")
-_MAGIC = b"vrampool-state-1"
-# As PyTorch's allocator, so that the same kernels are chosen.
-_ALIGNMENT = 512
+StateLoader = Callable[[], Mapping[str, "Tensor"]]
 
 
 def shared(name: str, loader: Callable[[], Any] | None = None, **options: object) -> "Tensor":
@@ -37,140 +28,113 @@ def shared(name: str, loader: Callable[[], Any] | None = None, **options: object
     """
     import torch
 
-    with _open(name, loader is not None, options) as segment:
+    from vrampool.torch import _read_only, _state
+
+    with open_segment(name, loader is not None, options) as segment:
         if loader is not None and segment.filling:
-            source = _plain(loader(), f"What the loader of segment {name!r} returned")
+            source = _state.dense(loader(), f"What the loader of segment {name!r} returned")
             segment.allocate(source.dtype, source.shape)
-            torch.from_dlpack(segment).copy_(source)
-            _publish(segment)
+            _state.stream(source, source.dtype, segment, 0)
+            publish(segment)
+        _read_only.explain_faults()
         return torch.from_dlpack(segment)
 
 
 def shared_state_dict(
-    name: str, loader: Callable[[], Mapping[str, "Tensor"]] | None = None, **options: object
+    name: str, loader: StateLoader | None = None, **options: object
 ) -> "OrderedDict[str, Tensor]":
     """shared(), for all the tensors of a state_dict in one segment. Tied tensors are stored once.
 
-    `model.load_state_dict(state, assign=True)` uses them with no copy.
+    It also opens what `vrampool segment put` has made of safetensors files.
+    """
+    from vrampool.torch import _state
+
+    with open_segment(name, loader is not None, options) as segment:
+        if loader is not None and segment.filling:
+            _state.store(segment, loader())
+            publish(segment)
+        return _state.load(segment)[0]
+
+
+def shared_module(
+    name: str,
+    module: "Module | Callable[[], Module]",
+    loader: StateLoader | None = None,
+    **options: object,
+) -> "Module":
+    """The module on its device, with weights that are shared, and so read-only and frozen.
+
+    `module` is one that is changed in place, or a function that builds one with no weights being
+    made. If this GPU has no segment of that name yet, one process fills it from the state_dict
+    that `loader` returns, or else from the module that was given.
     """
     import torch
 
-    with _open(name, loader is not None, options) as segment:
-        if loader is not None and segment.filling:
-            _store(segment, loader())
-        index, start = _read_index(segment)
-        data = torch.from_dlpack(segment)[start:]
-    state: Any = OrderedDict((key, _part(data, *place)) for key, place in index["tensors"].items())
-    if index["metadata"] is not None:
-        state._metadata = index["metadata"]
-    return state  # type: ignore[no-any-return]
+    from vrampool.torch import _modules, _state
 
+    _check_arguments(name, module, loader, options)
+    can_fill = loader is not None or isinstance(module, torch.nn.Module)
+    # With no loader, the next to come may have no weights to give.
+    options = {"reloadable": loader is not None, **beside_its_weights(options)}
+    if not isinstance(module, torch.nn.Module):
+        module = _modules.build_without_weights(module)
+    originals = dict(module.named_parameters(remove_duplicate=False))
+    dtypes = {key: each.dtype for key, each in module.state_dict().items() if torch.is_tensor(each)}
 
-def _open(name: str, create: bool, options: dict[str, object]) -> Segment:
-    import torch
-
-    backend = client().backend
-    device = options.pop("device", None)
-    if device is not None and not isinstance(device, int):
-        parsed = torch.device(device)
-        if parsed.type != {"cuda": "cuda", "host": "cpu"}[backend]:
+    with _open_for_module(name, can_fill, options) as segment:
+        if segment.filling:
+            # By way of the host, so that the GPU never needs room for it twice.
+            if not any(each.is_meta for each in _modules.tensors_of(module).values()):
+                module.cpu()
+            if loader is not None:
+                _modules.load_by_reference(module, loader(), f"The loader of segment {name!r}")
+            _modules.check_has_data(module)
+            module.cpu()
+            torch.cuda.empty_cache()
+            _state.store(segment, module.state_dict(), dtypes)
+            publish(segment)
+        state, _ = _state.load(segment)
+        device = torch.from_dlpack(segment).device
+    for key, tensor in state.items():
+        if dtypes.get(key, tensor.dtype) != tensor.dtype:
             raise Error(
-                f"The daemon has the {backend} backend, so segment {name!r} cannot be on "
-                f"{parsed}. Leave out `device`.",
-                Status.UNSUPPORTED,
+                f"Segment {segment.name!r} has {key!r} in {tensor.dtype}, and the module in "
+                f"{dtypes[key]}. Convert the module first, or use a name for each dtype.",
+                Status.INVALID_ARGUMENT,
             )
-        device = parsed.index
-    if device is None and backend == "cuda":
-        device = torch.cuda.current_device()
-    return Segment(name, create=create, device=device, **options)
+    _modules.load_by_reference(module, state, f"Segment {segment.name!r}")
+    _modules.check_has_data(module)
+    _modules.settle(module, state.values(), device)
+    _modules.restore_identities(module, originals)
+    _modules.check_nothing_derived(module)
+    return module
 
 
-def _plain(value: object, what: str) -> "Tensor":
+def _check_arguments(
+    name: object, module: object, loader: object, options: Mapping[str, object]
+) -> None:
     import torch
 
-    if hasattr(value, "__array_interface__"):
-        value = _from_numpy(value)
-    if isinstance(value, torch.Tensor):
-        tensor = value.detach()
-        if tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_meta:
-            return tensor
-    raise Error(
-        f"{what} is a {type(value).__name__}, and not a dense tensor with data. Convert it, or "
-        "leave it out.",
-        Status.INVALID_ARGUMENT,
-    )
+    if not isinstance(name, str) or not callable(module):
+        mistake = "It takes a name, a module or a function that builds one, and then a loader."
+    elif loader is not None and not callable(loader):
+        mistake = "The loader is a function that returns the state_dict, such as `lambda: state`."
+    elif isinstance(module, torch.jit.ScriptModule):
+        mistake = "Share the module before scripting it."
+    elif "dtype" in options or "shape" in options:
+        mistake = "The dtypes and shapes are the module's. Convert the module, as with half()."
+    else:
+        return
+    raise Error(f"shared_module cannot use these arguments. {mistake}", Status.INVALID_ARGUMENT)
 
 
-def _from_numpy(value: object) -> "Tensor":
-    import numpy
-    import torch
-
-    array = numpy.asarray(value)
-    # PyTorch takes none of these as they are.
-    if not array.dtype.isnative or any(step < 0 or step % array.itemsize for step in array.strides):
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    with warnings.catch_warnings():
-        # numpy.load(mmap_mode="r") gives such an array, and it is only read.
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
-
-
-def _publish(segment: Segment) -> None:
-    try:
-        segment.publish()
-    except Error as failure:
-        if failure.status != Status.NOT_FOUND:
-            raise
-        # The caller has its data, and the others load theirs again: no reason to end a job.
-        warnings.warn(str(failure), RuntimeWarning, stacklevel=3)
-
-
-def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
-
-
-def _part(data: "Tensor", offset: int, dtype: str, shape: list[int]) -> "Tensor":
-    import torch
-
-    kind = getattr(torch, dtype)
-    return data[offset : offset + math.prod(shape) * kind.itemsize].view(kind).view(shape)
-
-
-def _store(segment: Segment, state: Mapping[str, "Tensor"]) -> None:
-    import torch
-
-    if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
-        raise Error(
-            f"The loader of segment {segment.name!r} returned a {type(state).__name__}. Return a "
-            "mapping from strings to tensors, such as model.state_dict().",
-            Status.INVALID_ARGUMENT,
-        )
-    places, size = {}, 0
-    distinct: dict[object, tuple[Tensor, tuple[int, str, list[int]]]] = {}
-    for key, value in state.items():
-        tensor = _plain(value, f"The entry {key!r}").resolve_conj().resolve_neg()
-        identity = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if identity not in distinct:
-            distinct[identity] = tensor, (size, dtype_name(tensor.dtype), list(tensor.shape))
-            size += _aligned(tensor.nbytes)
-        places[key] = distinct[identity][1]
-
-    index = json.dumps({"tensors": places, "metadata": getattr(state, "_metadata", None)}).encode()
-    start = _aligned(_HEAD.size + len(index))
-    segment.allocate("uint8", start + size)
-    segment.write(_HEAD.pack(_MAGIC, len(index)) + index)
-    for tensor, place in distinct.values():
-        _part(torch.from_dlpack(segment)[start:], *place).copy_(tensor)
-    _publish(segment)
-
-
-def _read_index(segment: Segment) -> tuple[Any, int]:
-    head = segment.read(0, min(_HEAD.size, segment.nbytes))
-    if segment.dtype != "uint8" or len(head) < _HEAD.size or not head.startswith(_MAGIC):
-        raise Error(
-            f"Segment {segment.name!r} is {segment.dtype} {list(segment.shape)}, and holds no "
-            "state_dict. Use another name, or vrampool.torch.shared().",
-            Status.INVALID_ARGUMENT,
-        )
-    _, length = _HEAD.unpack(head)
-    return json.loads(segment.read(_HEAD.size, length)), _aligned(_HEAD.size + length)
+def _open_for_module(name: str, can_fill: bool, options: Mapping[str, object]) -> Segment:
+    """Weights on another GPU would be read over the link, at every use. So each GPU has its own."""
+    if place := place_of(options):
+        try:
+            return open_segment(name, False, options)
+        except Error as failure:
+            # A wait for its filler that runs out has the same status.
+            if "There is no segment" not in str(failure):
+                raise
+    return open_segment(name + place, can_fill, options)
