@@ -12,6 +12,7 @@ std::string Lease::name() const {
 Result<> Lease::replace(std::string name, ClosedOnFork file) {
   TRY(lock_lease(file[0]));
   file_ = std::move(file);
+  renewals_.clear();
   const Lock lock{mutex_};
   name_ = std::move(name);
   return {};

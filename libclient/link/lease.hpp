@@ -22,7 +22,7 @@ class Lease {
 
  private:
   ClosedOnFork file_;
-  // None is ever closed. Two may be of one file, and to close either would unlock it.
+  // They close with the lease. Two may be of one file, and to close either would unlock it.
   std::vector<ClosedOnFork> renewals_;
 
   mutable Mutex mutex_;

@@ -132,6 +132,18 @@ TEST_F(Handshake, KeepsARenewedLeaseLockedThoughItIsSentTwice) {
   EXPECT_TRUE(lease.is_locked());
 }
 
+// A later daemon looks for deleted leases that are locked, and would count this client twice.
+TEST_F(Handshake, LetsGoOfTheRenewalsOfALeaseThatIsReplaced) {
+  admit();
+  const File renewal;
+  ASSERT_TRUE(hear(wire::RenewLeaseT{}, {&renewal}));
+  ask();
+  const File second;
+  ASSERT_TRUE(answer(joined("two"), {&second}));
+  EXPECT_TRUE(second.is_locked());
+  EXPECT_FALSE(renewal.is_locked());
+}
+
 TEST_F(Handshake, FailsWithTheDaemonsReasonWhetherItRefusesTheJoinOrTheConnection) {
   ask();
   EXPECT_EQ(answer(error(Status::out_of_memory, "No room.")).status(), Status::out_of_memory);
