@@ -25,6 +25,15 @@ void require(bool holds, const std::string& otherwise) {
   if (!holds) throw std::runtime_error(otherwise);
 }
 
+std::string open_files(pid_t pid) {
+  std::string list;
+  for (const auto& link : std::filesystem::directory_iterator{text("/proc/{}/fd", pid)}) {
+    std::error_code closed;
+    list += text("\n  {}", std::filesystem::read_symlink(link, closed).native());
+  }
+  return list;
+}
+
 class Chaos {
  public:
   explicit Chaos(uint64_t seed)
@@ -286,7 +295,8 @@ class Chaos {
     }
     for (size_t index = 0; index < client_count; ++index) {
       if (const int64_t leaked = board_.seats.at(index).leaked_fds) {
-        return text("Client {} has {} fds too many.", clients_[index]->pid(), leaked);
+        const pid_t pid = clients_[index]->pid();
+        return text("Client {} has {} fds too many:{}", pid, leaked, open_files(pid));
       }
     }
     return {};
