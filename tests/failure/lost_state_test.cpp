@@ -156,7 +156,11 @@ TEST_F(LostState, HealthSaysSoWhileTheFolderCannotBeMade) {
 }
 
 TEST_F(LostState, HealthSaysSoWhileTheFolderIsFull) {
-  Daemon& daemon = start(on_host);
+  // Not in the folder, where a write of the history that fails would give room back.
+  const TempFolder elsewhere;
+  DaemonOptions options = on_host;
+  options.arguments = {"--history-file", elsewhere / "history.db"};
+  Daemon& daemon = start(options);
   const std::string state = state_of(daemon);
   daemon.stop();
   // In a mount namespace of this process's own.
