@@ -336,7 +336,13 @@ def test_a_module_does_not_fill_in_for_a_filler_that_is_late():
         (lambda: shared_module(nn.Linear(2, 2), "net"), "a name, a module"),
         (lambda: shared_module("net", Net, {}), "a function that returns"),
         (lambda: shared_module("net", nn.Linear(2, 2), dtype="float16"), "Convert the module"),
-        (lambda: shared_module("net", torch.jit.script(nn.Linear(2, 2))), "before scripting"),
+        pytest.param(
+            lambda: shared_module("net", torch.jit.script(nn.Linear(2, 2))),
+            "before scripting",
+            marks=pytest.mark.skipif(
+                not hasattr(torch.jit, "script"), reason="this PyTorch cannot script a module"
+            ),
+        ),
         (lambda: from_pretrained("tiny", LM), "a model's class"),
         (lambda: from_pretrained(hf.AutoTokenizer, "tiny"), "a model's class"),
     ],

@@ -9,7 +9,7 @@ trap 'rm -rf "$work"' EXIT
 
 python3 -m venv "$work"
 "$work/bin/pip" install --quiet --disable-pip-version-check --no-compile "torch${1:+==$1}" \
-  accelerate lightning numpy nvidia-cuda-crt pytest transformers
+  accelerate lightning numpy nvidia-cuda-crt peft pytest transformers
 "$work/bin/pip" show torch | grep '^Version'
 cp libclient/python/vrampool.pth "$work"/lib/python3*/site-packages/
 # These two need PyTorch Geometric, whose 2.8 cannot be imported under PyTorch 2.16.
