@@ -35,6 +35,7 @@ add_executable(cli
   commands/why.cpp
 
   launch/child.cpp
+  launch/environment.cpp
   launch/keeper.cpp
   launch/private_daemon.cpp
   launch/seating.cpp
@@ -51,6 +52,9 @@ set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
   PRIVATE cli_pool link npy phrases trace verifier vrampool weights CLI11::CLI11
           PkgConfig::ncursesw)
+if(TARGET vrampool-preload)
+  add_dependencies(cli vrampool-preload)
+endif()
 configure_file(completion.bash ${PROJECT_BINARY_DIR}/share/bash-completion/completions/vrampool
                COPYONLY)
 # It runs once a command, and takes three times as long to compile with -O2.

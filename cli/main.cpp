@@ -266,6 +266,14 @@ void add_run(CLI::App& app, const std::vector<std::string>& tail) {
                options.gpus = *count;
                return {};
              });
+  command.add_flag_callback(
+      "--preload", [] { options.preload = true; },
+      "Count what any CUDA program allocates, as the job's");
+  command
+      .add_flag_callback(
+          "--no-preload", [] { options.preload = false; },
+          "Do not, whatever the daemon's config says")
+      ->excludes("--preload");
   command.add_flag("--standalone", options.standalone, "Start a private daemon for the command");
   command.add_option("--record", options.record, "Write the allocations as a trace for `replay`")
       ->type_name("FILE");

@@ -8,6 +8,8 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS vrampool EXPORT vrampool
         LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
+install(TARGETS ${VRAMPOOL_PRELOAD_TARGETS} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
+        COMPONENT runtime)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS cli vrampoold COMPONENT runtime)

@@ -25,7 +25,8 @@ install(DIRECTORY libclient/torch DESTINATION ${native}/share/vrampool COMPONENT
 # A wheel holds no links, so each library goes by its soname alone.
 install(PROGRAMS $<TARGET_FILE:vrampool> DESTINATION ${native}/lib RENAME libvrampool.so.0
         COMPONENT wheel)
-install(TARGETS vrampool-pluggable DESTINATION ${native}/lib COMPONENT wheel)
+install(TARGETS vrampool-pluggable ${VRAMPOOL_PRELOAD_TARGETS} DESTINATION ${native}/lib
+        COMPONENT wheel)
 
 # The programs bring the libraries that a machine may lack. RPATH, unlike RUNPATH, also applies to
 # what those libraries need.

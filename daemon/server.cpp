@@ -219,6 +219,7 @@ void Server::each_second() {
   // This also notes which jobs are active.
   for (const DeviceId id : devices_.list().ids()) hints_.read(id);
   failures_.review();
+  strays_.review();
   chronicle_.observe();
 }
 

@@ -8,6 +8,7 @@
 #include "daemon/jobs/operators.hpp"
 #include "daemon/jobs/steps.hpp"
 #include "daemon/memory/borrowings.hpp"
+#include "daemon/memory/credits.hpp"
 #include "daemon/memory/loans.hpp"
 #include "daemon/memory/private_segments.hpp"
 #include "daemon/memory/reclaims.hpp"
@@ -16,6 +17,7 @@
 #include "daemon/named/lifetimes.hpp"
 #include "daemon/named/opening.hpp"
 #include "daemon/report/queries.hpp"
+#include "daemon/report/strays.hpp"
 #include "daemon/transport/listener.hpp"
 #include "metrics/series_budget.hpp"
 
@@ -84,6 +86,7 @@ class Server final : private Scheduler {
   Reporter reporter_;
   Failures failures_{scheduler_, dispatcher_, arbiter_, roster_, reporter_, blockers_, state_};
   Queries queries_{dispatcher_, roster_, catalog_, reporter_, failures_, placements_, chronicle_};
+  Strays strays_{scheduler_, roster_, devices_};
   SeriesBudget series_;
 
   // What changes it
@@ -97,6 +100,8 @@ class Server final : private Scheduler {
   Borrowings borrowings_{dispatcher_, roster_, leases_, chunks_};
   PrivateSegments private_segments_{scheduler_, dispatcher_, arbiter_, roster_,  leases_,
                                     devices_,   chunks_,     grants_,  failures_};
+  Credits credits_{scheduler_, dispatcher_, ledger_, roster_,  leases_,
+                   devices_,   chunks_,     grants_, failures_};
   Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
   Rooms rooms_{scheduler_, dispatcher_, arbiter_, roster_, hints_, devices_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};

@@ -24,24 +24,6 @@ constexpr auto fd_handle = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 CUstream native(Stream stream) { return reinterpret_cast<CUstream>(stream); }
 
-// While it lives, this thread's calls break no graph capture, its own or another thread's.
-class RelaxedCapture {
- public:
-  // A driver may refuse this to a thread with no context, and then the call goes ahead without.
-  explicit RelaxedCapture(const CudaDriver& driver)
-      : cu_(driver), entered_(cu_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() {
-    if (entered_) cu_.cuThreadExchangeStreamCaptureMode(&mode_);
-  }
-
- private:
-  const CudaDriver& cu_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-  bool entered_;
-};
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const CudaDriver& driver) : cu_(driver) {}

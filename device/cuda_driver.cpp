@@ -9,6 +9,9 @@
 #include "base/text.hpp"
 #include "base/unique_fd.hpp"
 
+// Null in a process without the preload. Releases of the two may be mixed, so it never changes.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void* vrampool_preload_unwrap(void* function);
+
 namespace vrampool {
 namespace {
 
@@ -43,24 +46,20 @@ std::string remedy_for_init(CUresult code) {
 
 }  // namespace
 
+void* CudaDriver::find(const char* symbol) const {
+  void* function = dlsym(library, symbol);
+  return vrampool_preload_unwrap != nullptr ? vrampool_preload_unwrap(function) : function;
+}
+
 Result<CudaDriver> CudaDriver::open() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (library == nullptr) {
+  CudaDriver driver{.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)};
+  if (driver.library == nullptr) {
     return error(Status::driver, "Cannot load the NVIDIA driver ({}). Install it.", dlerror());
   }
-  CudaDriver driver;
-  const char* missing = nullptr;
-#define VRAMPOOL_SYMBOL(name) #name
-#define VRAMPOOL_LOAD(name)                                                                     \
-  driver.name = reinterpret_cast<decltype(driver.name)>(dlsym(library, VRAMPOOL_SYMBOL(name))); \
-  if (driver.name == nullptr) missing = VRAMPOOL_SYMBOL(name);
-  VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_LOAD)
-  missing = nullptr;
-  VRAMPOOL_DRIVER_CALLS(VRAMPOOL_LOAD)
-  if (missing != nullptr) {
-    return error(Status::driver, "The NVIDIA driver lacks {}. Install version {} or later.",
-                 missing, oldest_driver);
-  }
+#define VRAMPOOL_TRY(name) (void)driver.require(driver.name, VRAMPOOL_SYMBOL(name));
+#define VRAMPOOL_REQUIRE(name) TRY(driver.require(driver.name, VRAMPOOL_SYMBOL(name)));
+  VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_TRY)
+  VRAMPOOL_DRIVER_CALLS(VRAMPOOL_REQUIRE)
   const CUresult code = driver.cuInit(0);
   if (auto started = driver.check(code, "cuInit"); !started) {
     return error(Status::driver, "{} {}", started.error().message, remedy_for_init(code));

@@ -52,6 +52,11 @@
 // Null with a driver before 555.
 #define VRAMPOOL_NEWER_DRIVER_CALLS(X) X(cuCtxRecordEvent)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration
+#define VRAMPOOL_DECLARE_CALL(name) decltype(&::name) name = nullptr;
+// In another macro, whose argument cuda.h has given its version by then.
+#define VRAMPOOL_SYMBOL(name) #name
+
 namespace vrampool {
 
 // The oldest driver that has every call above, and the version of CUDA that it came with.
@@ -59,17 +64,43 @@ constexpr int oldest_driver = 545;
 constexpr int oldest_cuda = 12030;
 
 struct CudaDriver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration
-#define VRAMPOOL_DECLARE(name) decltype(&::name) name = nullptr;
-  VRAMPOOL_DRIVER_CALLS(VRAMPOOL_DECLARE)
-  VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_DECLARE)
-#undef VRAMPOOL_DECLARE
+  VRAMPOOL_DRIVER_CALLS(VRAMPOOL_DECLARE_CALL)
+  VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_DECLARE_CALL)
+  void* library = nullptr;
 
   // Loads and initialises the driver. It is never unloaded.
   static Result<CudaDriver> open();
 
+  // The driver's own function, and not the preload's wrapper of it. Null if there is none.
+  void* find(const char* symbol) const;
+  template <class Function>
+  Result<> require(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(find(symbol));
+    if (function != nullptr) return {};
+    return error(Status::driver, "The NVIDIA driver lacks {}. Install version {} or later.", symbol,
+                 oldest_driver);
+  }
+
   // Only out-of-memory gets a status of its own: which code any other fault gives is undocumented.
   Result<> check(CUresult code, std::string_view call) const;
+};
+
+// While it lives, this thread's calls break no graph capture, its own or another thread's.
+class RelaxedCapture {
+ public:
+  // A driver may refuse this to a thread with no context, and then the call goes ahead without.
+  explicit RelaxedCapture(const CudaDriver& driver)
+      : cu_(driver), entered_(cu_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() {
+    if (entered_) cu_.cuThreadExchangeStreamCaptureMode(&mode_);
+  }
+
+ private:
+  const CudaDriver& cu_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool entered_;
 };
 
 }  // namespace vrampool

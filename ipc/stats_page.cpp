@@ -30,14 +30,13 @@ struct Mappable {
 }  // namespace
 
 void StatsSlot::publish(const FloorReturns& returns) {
-  const uint64_t sequence = sequence_.load(std::memory_order_relaxed);
-  put(sequence_, sequence + 1);
-  put(returns_, returns.count);
-  put(returned_at_, returns.latest.time_since_epoch() / 1ns);
-  put(floor_, returns.floor.count());
-  put(peak_busy_, returns.peak.count());
-  put(vary_, returns.vary ? 1 : 0);
-  put(sequence_, sequence + 2);
+  write([&] {
+    put(returns_, returns.count);
+    put(returned_at_, returns.latest.time_since_epoch() / 1ns);
+    put(floor_, returns.floor.count());
+    put(peak_busy_, returns.peak.count());
+    put(vary_, returns.vary ? 1 : 0);
+  });
 }
 
 void StatsSlot::publish(const FreeRangeSizes& sizes) {
@@ -55,6 +54,7 @@ std::optional<StatsSample> StatsSlot::read() const {
     const std::chrono::nanoseconds returned_at{std::min<uint64_t>(returned_at_, forever / 1ns)};
     sample.returns = {returns_.load(), TimePoint{returned_at}, bytes(floor_), bytes(peak_busy_),
                       vary_ != 0};
+    sample.counting = {begun_.load(), ended_.load(), bytes(managed_), stirrings_.load()};
     if (sequence % 2 != 0 || sequence != sequence_.load()) continue;
     sample.exit = static_cast<Exit>(std::min(exit_.load(), static_cast<uint64_t>(Exit::failure)));
     sample.free_ranges.largest = bytes(largest_free_);

@@ -27,6 +27,16 @@ enum class Exit : uint8_t {
   failure
 };
 
+// What only a counter publishes.
+struct Counting {
+  // The bytes of all its calls to the driver that have begun, and that have ended. They wrap round.
+  uint64_t begun = 0;
+  uint64_t ended = 0;
+  Bytes managed;
+  // Rises when the process has called the driver.
+  uint64_t stirrings = 0;
+};
+
 struct StatsSample {
   Usage usage;
   Bytes peak_live;
@@ -34,6 +44,7 @@ struct StatsSample {
   FreeRangeSizes free_ranges;
   FloorReturns returns;
   Exit exit = Exit::unknown;
+  Counting counting;
 };
 
 // One device's counters. One writer at a time. Released clients write this layout: use the spare
@@ -41,16 +52,17 @@ struct StatsSample {
 class alignas(256) StatsSlot {
  public:
   void publish(const Usage& usage, Bytes peak_live, uint64_t allocations) {
-    // Every store is a release, so a reader that sees one sees the odd sequence before it.
-    const uint64_t sequence = sequence_.load(std::memory_order_relaxed);
-    put(sequence_, sequence + 1);
-    put(held_, usage.held.count());
-    put(live_, usage.live.count());
-    put(rounding_, usage.rounding.count());
-    put(idle_, usage.idle.count());
-    put(peak_live_, peak_live.count());
-    put(allocations_, allocations);
-    put(sequence_, sequence + 2);
+    write([&] { put(usage, peak_live, allocations); });
+  }
+  void publish(const Usage& usage, Bytes peak_live, uint64_t allocations,
+               const Counting& counting) {
+    write([&] {
+      put(usage, peak_live, allocations);
+      put(begun_, counting.begun);
+      put(ended_, counting.ended);
+      put(managed_, counting.managed.count());
+      put(stirrings_, counting.stirrings);
+    });
   }
   void publish(const FloorReturns& returns);
   // These need not agree with the rest, and are refreshed once a second.
@@ -63,10 +75,27 @@ class alignas(256) StatsSlot {
  private:
   using Word = std::atomic<uint64_t>;
   static void put(Word& word, uint64_t value) { word.store(value, std::memory_order_release); }
+  void put(const Usage& usage, Bytes peak_live, uint64_t allocations) {
+    put(held_, usage.held.count());
+    put(live_, usage.live.count());
+    put(rounding_, usage.rounding.count());
+    put(idle_, usage.idle.count());
+    put(peak_live_, peak_live.count());
+    put(allocations_, allocations);
+  }
+  // Every store is a release, so a reader that sees one sees the odd sequence before it.
+  template <class Puts>
+  void write(Puts puts) {
+    const uint64_t sequence = sequence_.load(std::memory_order_relaxed);
+    put(sequence_, sequence + 1);
+    puts();
+    put(sequence_, sequence + 2);
+  }
 
   Word sequence_, held_, live_, rounding_, idle_, peak_live_, allocations_, largest_free_;
   std::array<Word, free_range_bounds.size() + 1> free_counts_;
   Word returns_, returned_at_, floor_, peak_busy_, vary_, exit_;
+  Word begun_, ended_, managed_, stirrings_;
 };
 
 class StatsPage {

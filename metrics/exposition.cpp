@@ -149,6 +149,10 @@ void add_device(const Scope& scope, const DeviceSnapshot& device) {
 
 void add_job_on_device(const Scope& scope, const JobOnDeviceSnapshot& on_device) {
   add_account(scope, on_device);
+  scope.gauge("counted_bytes", on_device.counted,
+              "Held bytes that the job has from the driver itself, under the preload.");
+  scope.gauge("managed_bytes", on_device.managed,
+              "Managed memory under the preload. It is not held.");
   scope.gauge("ceiling_bytes", on_device.ceiling, "The most that the job may hold.");
   scope.gauge("guarantee_bytes", on_device.guarantee, "Bytes that the job can always get.");
   scope.gauge("unused_guarantee_bytes", on_device.unused_guarantee ? on_device.guarantee : 0_B,

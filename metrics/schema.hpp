@@ -51,6 +51,8 @@ void fields(auto field, Is<DeviceSnapshot> auto& device) {
 void fields(auto field, Is<JobOnDeviceSnapshot> auto& on_device) {
   field("uuid", on_device.uuid);
   fields(field, on_device.usage);
+  field("counted_bytes", on_device.counted);
+  field("managed_bytes", on_device.managed);
   field("ceiling_bytes", on_device.ceiling);
   field("guarantee_bytes", on_device.guarantee);
   field("claim_bytes", on_device.claim);

@@ -101,6 +101,8 @@ struct JobOnDeviceSnapshot {
   uint64_t allocations = 0;
   FreeRangeSizes free_ranges;
   Activity activity;
+  Bytes counted;  // the part of `usage.held` that its processes have from the driver itself
+  Bytes managed;  // no part of that
 };
 
 struct ClientSnapshot {

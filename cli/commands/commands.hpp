@@ -20,6 +20,8 @@ struct RunOptions {
   size_t gpus = 0;
   std::vector<std::string> command;
   bool standalone = false;
+  // Unset: as the daemon's config says.
+  std::optional<bool> preload;
   std::string record;
 };
 // Gives the command's exit status. If a signal ended the command, it ends this process too.

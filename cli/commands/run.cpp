@@ -1,13 +1,11 @@
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
 
 #include <array>
-#include <cerrno>
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/launch/keeper.hpp"
+#include "cli/launch/environment.hpp"
 #include "cli/launch/private_daemon.hpp"
 #include "cli/terminal/terminal.hpp"
 
@@ -35,57 +33,6 @@ Program program_of(const std::vector<std::string>& command) {
   if (!module.empty()) return {printable(module, 64)};
   return {printable(std::filesystem::path{command.front()}.filename().native(), 64),
           /*is_vague=*/true};
-}
-
-Result<Environment> command_environment(const Keeper& keeper) {
-  Environment variables = current_environment();
-  // They are the job's now, and not the command's own.
-  for (const std::string_view key : JobOptions::keys) {
-    variables.erase(JobOptions::variable_of(key));
-    variables.erase(JobOptions::variable_of(key, OuterJob::prefix));
-  }
-  const JobOptions options = keeper.job_options();
-  for (const auto& [key, value] : options.given()) {
-    variables[JobOptions::variable_of(key, OuterJob::prefix)] = value;
-  }
-  variables["VRAMPOOL_JOB"] = keeper.job_name();
-  variables[JobOptions::variable_of("job", OuterJob::prefix)] = keeper.job_name();
-  if (!keeper.seating().mask().empty()) variables[visible_devices] = keeper.seating().mask();
-  // The command may change its folder.
-  std::error_code failure;
-  variables["VRAMPOOL_SOCKET"] = std::filesystem::absolute(keeper.socket_path(), failure);
-  if (failure) return os_error(failure.value(), "Cannot find the current folder");
-  return variables;
-}
-
-// Every Python under the command then runs the hook, which puts PyTorch in the pool.
-Result<> add_python_hook(Environment& variables, const std::string& backend) {
-  std::error_code failure;
-  const auto prefix = std::filesystem::read_symlink("/proc/self/exe", failure).parent_path();
-  const std::string hook = prefix.parent_path() / "share/vrampool/hook";
-  if (access((hook + "/sitecustomize.py").c_str(), R_OK) != 0) {
-    return error(Status::not_found,
-                 "{} lacks sitecustomize.py, so Python would run outside the pool. Install "
-                 "vrampool again.",
-                 quote(hook));
-  }
-  if (hook.find(':') != std::string::npos) {
-    return error(Status::unsupported,
-                 "PYTHONPATH cannot hold {}. Install vrampool under a path with no colon.",
-                 quote(hook));
-  }
-  std::string& path = variables["PYTHONPATH"];
-  path = path.empty() ? hook : hook + ':' + path;
-  variables["VRAMPOOL_HOOK"] = backend;
-  return {};
-}
-
-// The job's first client takes the file, if it finds it empty.
-Result<> add_recording(Environment& variables, const std::string& path) {
-  const UniqueFd file{open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-  if (!file) return os_error(errno, text("Cannot record to {}", quote(path)));
-  variables["VRAMPOOL_RECORD"] = std::filesystem::absolute(path);
-  return {};
 }
 
 void await_news(const Signals& signals, const Keeper& keeper) {
@@ -136,6 +83,16 @@ Result<int> run_command(const RunOptions& options, const Signals& signals, Keepe
                         PrivateDaemon* daemon) {
   TRY_VALUE(environment, command_environment(keeper));
   TRY(add_python_hook(environment, keeper.backend()));
+  // On the host backend there is nothing to count.
+  const bool preloads =
+      keeper.backend() == "cuda" &&
+      options.preload.value_or(keeper.preloads_by_default() || has_preload(environment));
+  TRY(preloads ? keeper.check_credit() : Result<>{});
+  TRY(set_preload(environment, preloads));
+  keeper.advise_on_strays(
+      preloads ? "The preload did not reach it: keep LD_PRELOAD and the VRAMPOOL_ variables in its "
+                 "environment."
+               : "Add --preload to `vrampool run`, and its allocations count as the job's.");
   if (!options.record.empty()) TRY(add_recording(environment, options.record));
   TRY_VALUE(command, start_child({options.command, environment}, signals));
   return await_command(command, signals, keeper, daemon);

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "base/text.hpp"
 #include "cli/terminal/terminal.hpp"
 #include "ipc/identity.hpp"
 #include "libclient/link/greeting.hpp"
@@ -37,6 +38,8 @@ JobOptions Keeper::job_options() const {
   options.fill_in(membership_.choice().options);
   return options;
 }
+
+Result<> Keeper::check_credit() const { return vrampool::check_credit(welcome_); }
 
 Result<> Keeper::connect() {
   next_attempt_ =
@@ -124,6 +127,12 @@ Result<> Keeper::handle(Received received) {
     if (message.request != place_request || reported_.empty()) report("Queued: " + queued->reason);
   } else if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     TRY(socket_.try_send(wire::ReclaimedT{.device = reclaim->device}));
+  } else if (const auto* stray = message.as<wire::StrayT>()) {
+    told_of_stray_ = true;
+    tell(
+        text("Process {} ({}) of this job has {} of GPU memory outside the pool, where the job's "
+             "options do not apply. {}",
+             stray->pid, printable(stray->name), Bytes{stray->bytes}, stray_advice_));
   } else if (failure != nullptr || (!welcomed() && message.request != RequestId{})) {
     // It does not answer the Hello as a daemon that serves, or gives its reason for closing the
     // connection.
@@ -134,8 +143,8 @@ Result<> Keeper::handle(Received received) {
 
 Result<> Keeper::on_welcome(const wire::WelcomeT& welcome) {
   served_ = true;
-  backend_ = welcome.backend;
-  TRY_VALUE(kind, parse_backend(backend_));
+  welcome_ = welcome;
+  TRY_VALUE(kind, parse_backend(backend()));
   seating_.on_welcome(kind, welcome.clock);
   return needs_seats() ? ask_for_seats() : join();
 }
@@ -158,6 +167,7 @@ Result<> Keeper::join() {
   join.patient = true;
   join.launcher = true;
   join.tells_end = true;
+  join.hears_strays = !told_of_stray_;
   TRY(seating_.declare(join, !!membership_.choice().options.guarantee));
   return socket_.send(membership_.ask_to_join(std::move(join)), 1s);
 }

@@ -30,6 +30,9 @@ class Keeper {
   // Tells the daemon the command's wait status, and gives it a moment to put that on record.
   void leave(int status);
 
+  // What to add when it tells of a process that is outside the pool.
+  void advise_on_strays(std::string advice) { stray_advice_ = std::move(advice); }
+
   // -1 while there is no daemon.
   int fd() const { return socket_.fd(); }
   // In milliseconds, or -1 for no limit.
@@ -37,14 +40,16 @@ class Keeper {
   // By any daemon.
   bool admitted() const { return membership_.job_options().has_value(); }
   const std::string& socket_path() const { return path_; }
-  // These four are there once it is admitted.
+  // These six are there once it is admitted.
   const std::string& job_name() const { return membership_.job_name(); }
   JobOptions job_options() const;
-  const std::string& backend() const { return backend_; }
+  const std::string& backend() const { return welcome_.backend; }
+  bool preloads_by_default() const { return welcome_.preload; }
+  Result<> check_credit() const;
   const Seating& seating() const { return seating_; }
 
  private:
-  bool welcomed() const { return !backend_.empty(); }
+  bool welcomed() const { return !backend().empty(); }
   // Once it has a lease, its seats are in that.
   bool needs_seats() const { return seating_.is_wanted() && job_name().empty(); }
   Result<> receive_all();
@@ -60,8 +65,8 @@ class Keeper {
   Membership membership_;
   Seating seating_;
   Socket socket_;
-  // As the last Welcome named it.
-  std::string backend_;
+  // The last one.
+  wire::WelcomeT welcome_;
   // Empty until a daemon has taken a connection.
   std::optional<TimePoint> connected_at_;
   // Whether the one that took the last has sent a Welcome, and has admitted the job.
@@ -71,6 +76,8 @@ class Keeper {
   bool turned_away_ = false;
   int times_turned_away_ = 0;
   bool has_left_ = false;
+  bool told_of_stray_ = false;
+  std::string stray_advice_;
   SuccessorSearch search_;
   TimePoint next_attempt_;
   std::string reported_;

@@ -44,7 +44,7 @@ bool Biography::observe(const Job& job, const Roster& roster, const Arbiter& arb
       const StatsSample& sample = on_device->second.sample;
       // A client can write anything on its page.
       const Bytes peak = std::min(sample.peak_live, there.most_held);
-      if (peak) holders.insert(id);
+      if (peak && !ledger.role(id).is_beside_heap()) holders.insert(id);
       live += peak;
       floor += std::min(arbiter.pace(id).steps != 0 ? arbiter.pace(id).floor : sample.returns.floor,
                         peak ? there.most_held : 0_B);

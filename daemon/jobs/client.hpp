@@ -36,6 +36,8 @@ struct ClientOnDevice {
   size_t ordinal = 0;
   StatsSample sample;
   bool has_context = false;
+  // The device counts the process's context as this client's, and not as its twin's.
+  bool owns_context = false;
   // It has opened a segment there.
   bool has_heap = false;
   // The part of its bytes that it has borrowed, and that their lender no longer holds.
@@ -63,6 +65,8 @@ struct Client {
   bool launcher = false;
   // It will say how that command ended, unless it is killed.
   bool tells_end = false;
+  // It has yet to be told of a process under its command that is outside the pool.
+  bool hears_strays = false;
   // By the ids that the client gave them. They last as long as its lease.
   std::map<uint64_t, Attachment> attachments;
   // Null while it is absent.

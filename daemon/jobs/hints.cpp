@@ -26,7 +26,7 @@ void Hints::read(DeviceId device) {
 }
 
 void Hints::read(Client& client, DeviceId device, TimePoint now) {
-  if (ledger_.terms(client.job).takes_turns() && now >= client.cpu_time_read_at + cpu_time_period) {
+  if (ledger_.takes_turns(client.id) && now >= client.cpu_time_read_at + cpu_time_period) {
     client.cpu_time = cpu_time_of(client.pid);
     client.cpu_time_read_at = now;
   }

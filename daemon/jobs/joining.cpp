@@ -21,6 +21,7 @@ Joining::Joining(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter,
       window_(window) {
   dispatcher.add(this, &Joining::greet);
   dispatcher.add(this, &Joining::join, Cost::growing);
+  dispatcher.add(this, &Joining::start);
   state.must_be_written.add([this] { state_.save_job_number(last_job_number_); });
 }
 
@@ -37,7 +38,8 @@ Result<> Joining::greet(const Reply& reply, const wire::HelloT& hello) {
   welcome.backend = to_text(backend_);
   welcome.window_base = window_.base;
   welcome.window_bytes = window_.size.count();
-  welcome.counts_loans = true;
+  welcome.counts_loans = welcome.gives_credit = true;
+  welcome.preload = roster_.policy().preload;
   welcome.clock = std::chrono::nanoseconds{scheduler_.now().time_since_epoch()}.count();
   for (const DeviceId id : devices_.ids()) {
     append(welcome.devices) = {.uuid = devices_[id].uuid, .pool_bytes = devices_[id].size.count()};
@@ -82,6 +84,7 @@ Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
   TRY_VALUE(client, add_client(reply.session(), join));
   client->launcher = join.launcher;
   client->tells_end = join.tells_end;
+  client->hears_strays = join.hears_strays;
   if (Job& job = roster_.job(client->job); !join.seats.empty()) {
     roster_.seat(job, join.seats, join.outer_job);
     job.queued_for = job.began - to_time_point(join.since, job.began);
@@ -168,17 +171,41 @@ Result<> Joining::check_beside_outer(uid_t uid, const wire::JoinT& join,
 }
 
 void Joining::await_room(ClientId client, const Newcomer& newcomer) {
-  const Ticket ticket = tickets_.next();
-  const TimePoint now = scheduler_.now();
-  // Idle chunks come back in moments, and that is no news.
-  newcomer.reply.set_reminder(now + 250ms);
-  arbiter_.on_start({ticket, client, newcomer.starting, roster_.client(client).launcher, now});
-  tickets_.await(ticket, newcomer.reply, [this, client, newcomer](const Action& /*begin*/) {
+  const auto enter = [this, client, newcomer] {
     const auto welcomed = welcome(roster_.client(client), newcomer.reply, newcomer.notice);
     if (welcomed) return;
     newcomer.reply.send(welcomed.error());
     roster_.remove_client(client);
-  });
+  };
+  // A counter sees each context before it is made, and asks then.
+  if (ledger_.role(client).counter)
+    return scheduler_.post([reply = newcomer.reply, client, enter] {
+      if (reply.session().client == client) enter();
+    });
+  await_room(client, newcomer.starting, newcomer.reply, enter);
+}
+
+Result<> Joining::start(const Reply& reply, const wire::StartingT& starting) {
+  TRY_VALUE(place, roster_.client_on(reply.session(), starting.device));
+  const auto [client, device] = place;
+  const auto done = [reply] { reply.send(wire::DoneT{}); };
+  // Its twin was given room when it joined.
+  if (ledger_.role(client->id).twin) {
+    done();
+  } else {
+    await_room(client->id, {device}, reply, done);
+  }
+  return {};
+}
+
+void Joining::await_room(ClientId client, std::vector<DeviceId> devices, const Reply& reply,
+                         std::function<void()> then) {
+  const Ticket ticket = tickets_.next();
+  const TimePoint now = scheduler_.now();
+  // Idle chunks come back in moments, and that is no news.
+  reply.set_reminder(now + 250ms);
+  arbiter_.on_start({ticket, client, std::move(devices), roster_.client(client).launcher, now});
+  tickets_.await(ticket, reply, [then = std::move(then)](const Action& /*begin*/) { then(); });
 }
 
 // ---- A client that comes back holds memory already, so it never queues.
@@ -218,6 +245,7 @@ Result<> Joining::resume(const Reply& reply, const wire::JoinT& join, Fds fds) {
   }
   client->launcher = join.launcher;
   client->tells_end = join.tells_end;
+  client->hears_strays = join.hears_strays;
   roster_.seat(roster_.job(client->job), join.seats, join.outer_job);
   client->stats = std::move(stats);
   declare(*client, join, known);
@@ -274,6 +302,7 @@ Result<Client*> Joining::add_client(Session& session, const wire::JoinT& join) {
   Client& client = roster_.add_client(
       user, join.job.empty() ? new_job_name(user.uid, join.program) : join.job, join.devices);
   client.pid = session.pid;
+  roster_.cast(client, join.counter);
   client.command = printable(join.command, max_command_bytes);
   client.origin = printable(join.origin, max_command_bytes);
   client.session = session.shared_from_this();

@@ -36,6 +36,9 @@ class Joining {
   Result<> check_seats(const Job& job, const wire::JoinT& join) const;
   Result<> check_beside_outer(uid_t uid, const wire::JoinT& join, const JobOptions& options);
   void await_room(ClientId client, const Newcomer& newcomer);
+  Result<> start(const Reply& reply, const wire::StartingT& starting);
+  void await_room(ClientId client, std::vector<DeviceId> devices, const Reply& reply,
+                  std::function<void()> then);
 
   Result<> resume(const Reply& reply, const wire::JoinT& join, Fds fds);
   void declare(Client& client, const wire::JoinT& join, bool known);

@@ -42,6 +42,7 @@ const JobOptions* Roster::last_options(uid_t uid, const std::string& name) const
 size_t Roster::heaps_of(const Job& job) const {
   size_t count = 0;
   for (const ClientId id : ledger_.job(job.id).clients) {
+    if (ledger_.role(id).counter) continue;
     for (const auto& [device, there] : client(id).devices) {
       if (there.has_heap || ledger_.held(id, device) > there.orphaned) ++count;
     }
@@ -107,6 +108,38 @@ Client& Roster::add_client(const User& user, const std::string& job_name,
   return client;
 }
 
+void Roster::cast(const Client& client, bool counter) {
+  arbiter_.set_role(client.id, {.counter = counter});
+  pair_clients_of(client.job, client.pid);
+}
+
+// Of a process that has connected more than once, the oldest connection is its counter's twin. The
+// pid is 0 for all that are outside the daemon's namespace.
+void Roster::pair_clients_of(JobId job, pid_t pid) {
+  std::optional<ClientId> counter;
+  std::optional<ClientId> heap;
+  for (const ClientId id : ledger_.job(job).clients) {
+    if (pid == 0 || client(id).pid != pid) continue;
+    const Role role = ledger_.role(id);
+    if (role.twin) arbiter_.set_role(id, {.counter = role.counter});
+    if (role.counter) counter = id;
+    if (!role.counter && !heap) heap = id;
+  }
+  if (!counter || !heap) return;
+  arbiter_.set_role(*counter, {.counter = true, .twin = heap});
+  arbiter_.set_role(*heap, {.twin = counter});
+}
+
+bool Roster::note_context(Client& client, DeviceId device) {
+  ClientOnDevice& there = client.devices.at(device);
+  there.has_context = true;
+  if (const std::optional<ClientId> twin = ledger_.role(client.id).twin) {
+    const auto& theirs = this->client(*twin).devices;
+    if (theirs.contains(device) && theirs.at(device).owns_context) return false;
+  }
+  return !std::exchange(there.owns_context, true);
+}
+
 void Roster::seat(Job& job, const std::vector<std::unique_ptr<wire::DeviceBytesT>>& seats,
                   const std::string& outer) {
   if (!job.seats.empty() || seats.empty()) return;
@@ -131,6 +164,7 @@ void Roster::remove_client(ClientId id) {
   client_ends.tell(client);
   owner.tally.remove_client(id);
   arbiter_.remove_client(id);
+  pair_clients_of(owner.id, client.pid);
   clients_.erase(id);
 
   if (ledger_.job(owner.id).clients.empty()) return end_job(owner);
@@ -238,7 +272,7 @@ Result<> Roster::check_turns(JobId id, const Client* asking, DeviceId device) co
   std::set<std::pair<ClientId, DeviceId>> users;
   if (asking != nullptr) users.emplace(asking->id, device);
   for (const ClientId member : ledger_.job(id).clients) {
-    if (!client(member).session) continue;
+    if (!client(member).session || ledger_.role(member).counter) continue;
     const auto is_its = [&](const Waiter& waiter) { return waiter.client == member; };
     for (const auto& [where, there] : client(member).devices) {
       if (ledger_.held(member, where) > there.orphaned ||
@@ -261,6 +295,10 @@ const StatsSample& Roster::sample(Client& client, DeviceId device) {
     Job& owner = job(client.job);
     const TimePoint now = scheduler_.now();
     if (fresh->allocations != there.sample.allocations) owner.active_at = stirred_at_ = now;
+    // A counted program may never allocate again. A heap's process can poll while it does nothing.
+    if (fresh->counting.stirrings != there.sample.counting.stirrings &&
+        !ledger_.role(client.id).twin)
+      owner.active_at = now;
     if (fresh->usage != there.sample.usage) stirred_at_ = now;
     owner.tally.on_allocations(client.id, device, fresh->allocations, now);
     there.sample = *fresh;

@@ -36,7 +36,7 @@ class Roster {
   size_t clients_of(uid_t uid) const;
   // Of a job that `vrampool set` changed, and that has ended lately.
   const JobOptions* last_options(uid_t uid, const std::string& name) const;
-  // Whether one of its clients has asked for memory.
+  // Whether one of its clients has asked for chunks.
   bool uses_memory(const Job& job) const { return heaps_of(job) != 0; }
   // Whether no more than one has, on one device.
   bool could_take_turns(const Job& job) const { return heaps_of(job) <= 1; }
@@ -56,6 +56,10 @@ class Roster {
   // Starts the job if it is new. `devices` are the client's, by its ordinal.
   Client& add_client(const User& user, const std::string& job_name,
                      const std::vector<std::unique_ptr<wire::DeviceBytesT>>& devices);
+  // Once its pid is known. It finds the client's twin, if that has joined.
+  void cast(const Client& client, bool counter);
+  // The client has a context there. True if its process was not known to.
+  bool note_context(Client& client, DeviceId device);
   // Makes the job one that was placed, unless it is one already or there are no `seats`.
   void seat(Job& job, const std::vector<std::unique_ptr<wire::DeviceBytesT>>& seats,
             const std::string& outer);
@@ -78,6 +82,7 @@ class Roster {
 
   // ---- Terms
 
+  const PoolPolicy& policy() const { return policy_; }
   Caps caps_of(JobId job) const;
   // On the device where that is most.
   Bytes largest_guarantee(const User& user) const;
@@ -102,6 +107,7 @@ class Roster {
 
  private:
   size_t heaps_of(const Job& job) const;
+  void pair_clients_of(JobId job, pid_t pid);
   void drop_options_of_command(Job& job);
   void end_job(Job& job);
 

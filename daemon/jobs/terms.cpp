@@ -24,6 +24,7 @@ Terms resolve_terms(const JobOptions& options, const User& user, const std::set<
   const Caps caps = policy.caps_of(user.uid, user.name);
   Terms terms{.priority = std::min(options.priority, caps.priority.value_or(options.priority)),
               .wait = options.wait.value_or(policy.wait),
+              .wait_for_credit = options.wait.value_or(0s),
               .eager = options.commit.value_or(policy.commit) == Commit::eager};
   if (options.takes_turns()) terms.turns = options.auto_peak ? Turns::learned : Turns::declared;
   terms.courtesy = policy.peak && !options.given().contains("peak");

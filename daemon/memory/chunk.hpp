@@ -12,6 +12,9 @@ enum class ChunkKind : uint8_t {
   named,
   // The same, in pinned host memory near the device. It is not on the ledger.
   pinned,
+  // Only bytes: the client's process calls the driver itself. Once held, they are no chunk any
+  // more.
+  credit,
 };
 
 // A chunk passes through these in order, and can be released from any. One that the driver refuses

@@ -43,6 +43,7 @@ Result<std::vector<UniqueFd>> ChunkStore::create(ClientId owner, const Batch& ba
   const TimelineRange range{"create", batch.bytes()};
   shed_ballast(std::min(ballast.left, ballast_size_.beyond(ballast.taken)));
   if (batch.kind == ChunkKind::named) return make_named(batch);
+  if (batch.kind == ChunkKind::credit) return std::vector<UniqueFd>{};
 
   ScopeExit roll_back{[&] { release(owner, batch, {}); }};
   for (const SizedChunk& chunk : batch.chunks) {

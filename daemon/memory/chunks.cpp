@@ -76,6 +76,10 @@ void Chunks::note_not_made(ClientId owner, const Batch& batch) {
 
 void Chunks::note_held(ClientId owner, const Batch& batch) {
   advance(owner, batch, ChunkState::made, ChunkState::held);
+  if (batch.kind != ChunkKind::credit) return;
+  OnDevice& there = on(owner, batch.device);
+  for (const SizedChunk& each : batch.chunks) there.chunks.erase(each.id);
+  set_inherited(owner, batch.device, there.inherited + batch.bytes());
 }
 
 void Chunks::adopt(ClientId owner, const Batch& batch, std::vector<UniqueFd> fds) {
@@ -183,6 +187,11 @@ const Chunk* Chunks::find(ClientId owner, DeviceId device, ChunkId id) const {
   if (there == owners_.end()) return nullptr;
   const auto entry = there->second.chunks.find(id);
   return entry != there->second.chunks.end() ? &entry->second : nullptr;
+}
+
+Bytes Chunks::inherited(ClientId owner, DeviceId device) const {
+  const auto there = owners_.find({owner, device});
+  return there != owners_.end() ? there->second.inherited : 0_B;
 }
 
 void Chunks::check_against_ledger() const {

@@ -34,7 +34,8 @@ class Chunks {
   // The client may map its chunks still, so all that the ledger has of it stays there, as inherited
   // bytes: those on which this daemon has no handle. Gives how many it had inherited before.
   Bytes disown(ClientId owner, DeviceId device);
-  // For a borrowed chunk that passes from one owner to another.
+  // For a borrowed chunk that passes from one owner to another, and for credit that is spent
+  // already.
   void inherit(ClientId owner, DeviceId device, Bytes bytes);
   void disinherit(ClientId owner, DeviceId device, Bytes bytes);
   // For an owner that is about to leave the ledger.
@@ -44,6 +45,7 @@ class Chunks {
 
   // Null if there is no such chunk.
   const Chunk* find(ClientId owner, DeviceId device, ChunkId id) const;
+  Bytes inherited(ClientId owner, DeviceId device) const;
   // That the ledger holds for each owner just its chunks and what it has inherited.
   void check_against_ledger() const;
 

@@ -37,7 +37,9 @@ Result<OrderId> Grants::place(Order order) {
     if (batch.kind == ChunkKind::pinned) {
       chunks_.note_charged(open.owner, batch);
     } else {
-      queue(id, open.progress.size() - 1, scheduler_.now());
+      const auto [since, not_before] =
+          open.tries.value_or(std::pair{scheduler_.now(), TimePoint{}});
+      queue(id, open.progress.size() - 1, since, not_before);
     }
   }
   if (!open.has(Stage::queued)) create(id);

@@ -41,6 +41,8 @@ struct Order {
   bool wait = true;
   // For a named segment: the client that asked for the growth.
   std::optional<ClientId> on_behalf_of;
+  // Of the first try, and the next, if the driver has refused what an earlier order was for.
+  std::optional<std::pair<TimePoint, TimePoint>> tries;
   // Follows each change to the owner's charge, and comes before the driver is called: a daemon that
   // is killed leaves bytes charged that do not exist, and never the reverse.
   std::function<Result<>()> record = [] { return Result<>{}; };

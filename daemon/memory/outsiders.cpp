@@ -12,6 +12,16 @@ namespace {
 
 constexpr Duration shortest_period = 250ms;
 constexpr Duration longest_period = 30s;
+constexpr size_t most_ancestors = 32;
+
+// 0 if it has none, or has ended.
+pid_t parent_of(pid_t pid) {
+  std::ifstream status{text("/proc/{}/status", pid)};
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) return std::atoi(line.c_str() + 5);
+  }
+  return 0;
+}
 
 // Not its command line: that is private, and reading it can wait for the process.
 Outsider identify(const GpuProcess& process) {
@@ -21,7 +31,12 @@ Outsider identify(const GpuProcess& process) {
   if (stat(folder.c_str(), &file) != 0 || !std::getline(std::ifstream{folder + "/comm"}, name)) {
     return {process};
   }
-  return {process, printable(name), file.st_uid};
+  Outsider outsider{process, printable(name), file.st_uid};
+  for (pid_t pid = process.pid;
+       outsider.ancestors.size() < most_ancestors && (pid = parent_of(pid)) != 0;) {
+    outsider.ancestors.push_back(pid);
+  }
+  return outsider;
 }
 
 }  // namespace

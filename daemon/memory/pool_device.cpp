@@ -158,11 +158,11 @@ void PoolDevice::measure(std::function<void()> then) {
     const auto used = store_.used_by_others();
     return std::pair{used, used && *used ? outsiders_.list_if_due(**used, now) : std::nullopt};
   };
-  worker_.run(look, [this, mark = outside_.mark(), inherited = inherited_,
+  worker_.run(look, [this, mark = outside_.mark(), inherited = inherited_, credit = watch_credit_(),
                      then = std::move(then)](auto seen) {
     --measuring_;
     measured_at_ = scheduler_.now();
-    note_measurement(seen.first, mark, inherited);
+    note_measurement(seen.first, mark, inherited - credit.granted, credit.end());
     if (seen.second) processes_ = std::move(*seen.second);
     then();
   });
@@ -175,7 +175,8 @@ TimePoint PoolDevice::measurement_due(Duration period) const {
 }
 
 void PoolDevice::note_measurement(const Result<std::optional<Bytes>>& used,
-                                  const Outside::Mark& mark, Bytes inherited) {
+                                  const Outside::Mark& mark, Bytes inherited,
+                                  CreditWatch::Use credit) {
   if (!used) {
     outside_.note_no_measurement(mark);
     if (std::exchange(measure_failure_, used.error().message).empty()) {
@@ -186,7 +187,11 @@ void PoolDevice::note_measurement(const Result<std::optional<Bytes>>& used,
   }
   measurable_ = true;
   measure_failure_.clear();
-  outside_.note_measurement(used->value_or(0_B).beyond(inherited), mark, measured_at_);
+  // In doubt, nothing has changed outside the pool.
+  const Bytes rest = used->value_or(0_B).beyond(inherited);
+  outside_.note_measurement(
+      std::clamp(outside_.measured(), rest.beyond(credit.most), rest.beyond(credit.least)), mark,
+      measured_at_);
 }
 
 void PoolDevice::note_outcome(const Error* failure) {

@@ -15,6 +15,18 @@ struct Attempts {
   TimePoint first;
 };
 
+// The credit on a device, from the start of a measurement to its end.
+struct CreditWatch {
+  // How much of it the driver can have had in use.
+  struct Use {
+    Bytes least;
+    Bytes most;
+  };
+
+  Bytes granted;
+  std::function<Use()> end = [] { return Use{}; };
+};
+
 // Its calls reach the driver in their order, and their callbacks run on the event loop. One that
 // gets "out of memory" runs after a measurement, so that the capacity may explain it.
 class PoolDevice {
@@ -52,9 +64,10 @@ class PoolDevice {
   // Calls back once it is whole, or the driver has refused it for good.
   void keep_ballast(Bytes size, Duration wait, std::function<void(Result<>)> then);
 
-  // Bytes on the ledger that this daemon has no handle on: those of an earlier daemon's grants, and
-  // of clients that are ending.
+  // Bytes on the ledger that this daemon has no handle on: credit, an earlier daemon's grants, and
+  // those of clients that are ending.
   void change_inherited(Bytes from, Bytes to) { inherited_ = inherited_ + to - from; }
+  void watch_credit_with(std::function<CreditWatch()> begin) { watch_credit_ = std::move(begin); }
   // A client is known to have a context here, and one has ended.
   void expect_context(bool expected) { outside_.expect_context(expected); }
   void note_context() { outside_.note_context(); }
@@ -83,7 +96,7 @@ class PoolDevice {
 
   void make_ballast(std::vector<BallastWaiter> waiters);
   void note_measurement(const Result<std::optional<Bytes>>& used, const Outside::Mark& mark,
-                        Bytes inherited);
+                        Bytes inherited, CreditWatch::Use credit);
   void note_outcome(const Error* failure);
 
   Scheduler& scheduler_;
@@ -94,6 +107,7 @@ class PoolDevice {
   Bytes headroom_;
   Outside outside_;
   Bytes inherited_;
+  std::function<CreditWatch()> watch_credit_ = [] { return CreditWatch{}; };
   Bytes ballast_;
   bool ballast_is_short_ = false;
   std::vector<BallastWaiter> ballast_waiters_;

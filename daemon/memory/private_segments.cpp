@@ -1,7 +1,7 @@
 #include "daemon/memory/private_segments.hpp"
 
+#include "daemon/memory/growth.hpp"
 #include "daemon/system/limits.hpp"
-#include "daemon/system/log.hpp"
 
 namespace vrampool {
 
@@ -79,41 +79,12 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
       .batches = {{device, ChunkKind::of_client, std::move(chunks)}},
       .wait = grow.wait,
       .record = [this, id = client->id] { return leases_.write(roster_.client(id)); },
-      .then = [this,
-               growth](Outcome outcome) { growth.reply.send(answer(growth, std::move(outcome))); },
+      .then =
+          [this, growth](Outcome outcome) {
+            growth.answer(std::move(outcome), devices_, explainer_, scheduler_.now());
+          },
   }));
   return {};
-}
-
-Message PrivateSegments::answer(const Growth& growth, Outcome outcome) {
-  if (auto* made = std::get_if<outcome::Granted>(&outcome)) {
-    devices_[growth.device].grant_latency.add(scheduler_.now() - growth.arrived);
-    return granted(std::move(made->fds));
-  }
-  if (const auto* full = std::get_if<outcome::Full>(&outcome)) {
-    return wire::FullT{.available_bytes = full->available.count()};
-  }
-  if (const auto* refused = std::get_if<outcome::Refused>(&outcome)) {
-    return refuse(growth, refused->batch.bytes(), refused->cause, {Status::out_of_memory, {}});
-  }
-  if (const auto* not_made = std::get_if<outcome::NotMade>(&outcome)) {
-    const auto& [batch, failure] = *not_made;
-    if (failure.status != Status::system)
-      return refuse(growth, batch.bytes(), Cause::driver, failure);
-    log_warning("Cannot create chunks: {}", failure.message);
-    return error(Status::system, "vrampoold cannot create {}. In the daemon: {}", batch.bytes(),
-                 failure.message);
-  }
-  return std::get<Error>(outcome);
-}
-
-Error PrivateSegments::refuse(const Growth& growth, Bytes asked, Cause cause, const Error& reason) {
-  const Refusal refusal{growth.client, growth.device, cause, asked, growth.block, reason.message};
-  if (reason.status != Status::out_of_memory) {
-    return {reason.status, explainer_.refuse(refusal).message};
-  }
-  return explainer_.refuse_block(
-      refusal, growth.may_recover ? std::optional{growth.reply.request()} : std::nullopt);
 }
 
 void PrivateSegments::take_back(Session& session, const wire::ReturnT& returned) {
@@ -153,7 +124,7 @@ void PrivateSegments::on_back(Client& client, const wire::JoinT& join) {
 
 void PrivateSegments::on_end(const Client& client) {
   for (const auto& [device, there] : client.devices) {
-    devices_[device].note_departure(arbiter_.ledger().held(client.id, device), there.has_context);
+    devices_[device].note_departure(arbiter_.ledger().held(client.id, device), there.owns_context);
   }
   chunks_.remove_owner(client.id);
 }
@@ -161,7 +132,7 @@ void PrivateSegments::on_end(const Client& client) {
 bool PrivateSegments::note_heap(Client& client, DeviceId device) {
   ClientOnDevice& there = client.devices.at(device);
   if (std::exchange(there.has_heap, true)) return false;
-  if (!std::exchange(there.has_context, true)) devices_[device].note_context();
+  if (roster_.note_context(client, device)) devices_[device].note_context();
   roster_.update_terms(roster_.job(client.job));
   return true;
 }

@@ -14,21 +14,9 @@ class PrivateSegments {
                   Explainer& explainer);
 
  private:
-  // What the answer to a Grow depends on, besides its outcome.
-  struct Growth {
-    Reply reply;
-    ClientId client{};
-    DeviceId device{};
-    Bytes block;
-    bool may_recover = false;
-    TimePoint arrived;
-  };
-
   Result<> open(const Reply& reply, const wire::OpenSegmentT& open);
   void close(Session& session, const wire::CloseSegmentT& close);
   Result<> grow(const Reply& reply, const wire::GrowT& grow);
-  Message answer(const Growth& growth, Outcome outcome);
-  Error refuse(const Growth& growth, Bytes asked, Cause cause, const Error& reason);
   void take_back(Session& session, const wire::ReturnT& returned);
   Result<> refuse_oversize(const Reply& reply, const wire::OversizeT& oversize);
 

@@ -12,9 +12,8 @@ Result<> Rooms::on_question(const Reply& reply, const wire::GetRoomT& question) 
   TRY_VALUE(place, roster_.client_on(reply.session(), question.device));
   const auto [client, device] = place;
   if (question.trimmed) arbiter_.on_trim(client->job, device);
-  const bool new_context =
-      question.has_context && !std::exchange(client->devices.at(device).has_context, true);
-  if (new_context) devices_[device].note_context();
+  const bool new_context = question.has_context && !client->devices.at(device).has_context;
+  if (new_context && roster_.note_context(*client, device)) devices_[device].note_context();
   // The worker takes its tasks in order, so the chunks that the client has returned are released
   // by then.
   devices_.measure(device, [this, reply, new_context, where = device] {
@@ -30,7 +29,11 @@ void Rooms::answer(const Reply& reply, ClientId client, DeviceId device) {
   hints_.read(device);
   const Bytes total = arbiter_.ledger().ceiling(arbiter_.ledger().job_of(client), device);
   const Bytes room = std::min(total, arbiter_.room(client, device, scheduler_.now()));
-  reply.send(wire::RoomT{.available_bytes = room.count(), .total_bytes = total.count()});
+  const DeviceAccount& totals = arbiter_.ledger().device(device);
+  const Bytes free = totals.card.left.beyond(totals.held + totals.unmade);
+  reply.send(wire::RoomT{.available_bytes = room.count(),
+                         .total_bytes = total.count(),
+                         .unfreed_bytes = room.beyond(free).count()});
 }
 
 }  // namespace vrampool

@@ -110,6 +110,11 @@ void Arbiter::add_client(ClientId client, JobId job) {
   check();
 }
 
+void Arbiter::set_role(ClientId client, Role role) {
+  ledger_.set_role(client, role);
+  check();
+}
+
 void Arbiter::set_present(ClientId client, bool present) {
   ledger_.set_present(client, present);
   requests_.drop(client);
@@ -190,7 +195,7 @@ void Arbiter::on_idle(ClientId client, DeviceId device, Bytes idle) {
 void Arbiter::on_signs(ClientId client, DeviceId device, const Signs& signs, TimePoint now) {
   reclaimer_.on_idle(client, device, signs.idle);
   outlook_.on_signs(client, device, signs, now);
-  if (!ledger_.terms(ledger_.job_of(client)).takes_turns()) return;
+  if (!ledger_.takes_turns(client)) return;
   paces_.set_varying(client, signs.returns.vary);
   if (const uint64_t steps = pulses_.on_signs(client, signs, now)) {
     paces_.on_steps(client, steps, signs.returns.floor, signs.returns.peak, signs.returns.latest);

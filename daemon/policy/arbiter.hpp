@@ -29,6 +29,7 @@ class Arbiter {
   }
   void remove_job(JobId job);
   void add_client(ClientId client, JobId job);
+  void set_role(ClientId client, Role role);
   // An absent client keeps its bytes, but cannot be asked for them. Its requests are dropped.
   void set_present(ClientId client, bool present);
   void remove_client(ClientId client);

@@ -11,7 +11,7 @@ constexpr Duration longest_stride = 10s;
 // ---- Who must queue
 
 bool Courtesy::is_called_for(const Waiter& waiter) const {
-  if (!ledger_.terms(waiter.job).courtesy) return false;
+  if (!ledger_.terms(waiter.job).courtesy || !ledger_.takes_turns(waiter.client)) return false;
   const DeviceAccount& totals = ledger_.device(waiter.device);
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
   const Bytes of_others = totals.claimed - own.claimed();
@@ -29,7 +29,8 @@ bool Courtesy::needs_turn(const Waiter& waiter, Round& round) const {
   if (turn != nullptr && turn->overdue) return false;
   // The margin of a claim is a guess. Two that rise into theirs together may both rise beyond.
   if (turn != nullptr && size_after(waiter) <= claim &&
-      !(paces_.record(waiter.client).is_broken_by(size_after(waiter)) &&
+      !(paces_.record(waiter.client)
+            .is_broken_by(size_after(waiter) - paces_.credit(waiter.client, waiter.device)) &&
         learners_.ahead_of(waiter, round))) {
     return false;
   }
@@ -52,7 +53,8 @@ Bytes Courtesy::high_mark(const Waiter& waiter) const {
   const auto [client, device] = std::pair{waiter.client, waiter.device};
   if (turns_.turn_of(client, device) != nullptr || !is_in_stride(waiter)) return size_after(waiter);
   return std::max(size_after(waiter),
-                  std::min(paces_.high_lately(client, device), paces_.full_claim(client, device)));
+                  std::min(paces_.high_lately(client, device) + paces_.credit(client, device),
+                           paces_.full_claim(client, device)));
 }
 
 Bytes Courtesy::full_claim(const Waiter& waiter) const {
@@ -98,12 +100,12 @@ void Courtesy::follow_work(Round& round) {
       // One whose idle chunks have been taken must queue to get them back.
       const bool is_shrunk = held < paces_.high_lately(client, device) * 3 / 4 &&
                              learners_.is_near_floor(client, device);
-      if (!held || turns_.has_turn_anywhere(client) || turns_.has_handed_on(client) || is_shrunk ||
-          learners_.rests(client, round)) {
+      if (!held || !ledger_.takes_turns(client) || turns_.has_turn_anywhere(client) ||
+          turns_.has_handed_on(client) || is_shrunk || learners_.rests(client, round)) {
         continue;
       }
       turns_.restore(client, device, 0_B, round.now - turn_length);
-      turns_.fit_claim(client, held);
+      turns_.fit_claim(client, held + paces_.credit(client, device));
     }
   }
   round.sums = {};

@@ -168,7 +168,9 @@ std::optional<Granter::Cap> Granter::exceeded_cap(const Waiter& waiter) const {
   const DeviceId device = waiter.device;
   const Bytes under_size = ledger_.device(device).size.beyond(ledger_.job_on(job, device).held);
   const Bytes under_cap = ledger_.under_user_cap(job, device) + guarantees_.drawable(waiter);
-  for (const Cap& cap : {Cap{ledger_.under_limit(job, device), Donors::same_job, Cause::limit},
+  const Bytes under_limit =
+      ledger_.role(waiter.client).is_beside_heap() ? max_size : ledger_.under_limit(job, device);
+  for (const Cap& cap : {Cap{under_limit, Donors::same_job, Cause::limit},
                          {under_cap, Donors::same_user, Cause::user_cap},
                          {under_size, Donors::same_job, Cause::oversize}}) {
     if (waiter.bytes > cap.room) return cap;
@@ -201,7 +203,7 @@ Bytes Granter::shortfall(const Waiter& waiter) const {
 bool Granter::grant_in_order(const Waiter& waiter, Round& round) {
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
   const bool promised = own.held + waiter.bytes <= own.promised() + guarantees_.drawable(waiter);
-  const bool late = waiter.wait && round.now >= waiter.since + ledger_.terms(waiter.job).wait;
+  const bool late = waiter.wait && round.now >= waiter.since + ledger_.wait_of(waiter.client);
   if (const Admission* ahead = precedence_.ahead_of(waiter)) {
     if (!late) {
       requests_.note_withheld(waiter, round.now);

@@ -79,7 +79,7 @@ class Granter {
   Bytes in_kept_room(const Waiter& waiter) const;
   Bytes available(JobId job, DeviceId device, Bytes uncharged) const;
   TimePoint deadline_of(const Waiter& waiter) const {
-    return std::max(waiter.since, waiter.withheld_at) + ledger_.terms(waiter.job).wait;
+    return std::max(waiter.since, waiter.withheld_at) + ledger_.wait_of(waiter.client);
   }
 
   Ledger& ledger_;

@@ -120,7 +120,7 @@ std::optional<ClientId> Learners::ahead_of(const Waiter& waiter, const Round& ro
     const JobOnDevice& theirs = ledger_.job_on(job, device);
     Bytes rest = theirs.claimed();
     for (const ClientId client : ledger_.job(job).clients) {
-      if (!ledger_.terms(job).takes_turns() || !ledger_.held(client, device)) continue;
+      if (!ledger_.takes_turns(client) || !ledger_.held(client, device)) continue;
       rest = std::max(theirs.courtesy_claim, theirs.charge().beyond(pulses_.of(client).idle));
       if (!is_rival(client, waiter, round)) continue;
       of_learners += theirs.held;

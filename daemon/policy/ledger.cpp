@@ -5,6 +5,20 @@ namespace {
 
 Bytes unmade(const JobOnDevice& job) { return job.eager ? job.unused_guarantee() : 0_B; }
 
+// A client's part in its job's credit.
+struct Credit {
+  Credit(const Role& role, Bytes held)
+      : all(role.counter ? held : 0_B), beside_heap(role.is_beside_heap() ? held : 0_B) {}
+
+  Bytes all;
+  Bytes beside_heap;
+};
+
+void move_credit(JobOnDevice& job, Credit from, Credit to) {
+  job.credit = job.credit + to.all - from.all;
+  job.credit_beside_heaps = job.credit_beside_heaps + to.beside_heap - from.beside_heap;
+}
+
 }  // namespace
 
 Ledger::Ledger(const std::vector<Bytes>& device_sizes) : ids_(device_ids(device_sizes.size())) {
@@ -49,7 +63,8 @@ Bytes Ledger::ceiling(JobId job, DeviceId device) const {
 }
 
 Bytes Ledger::under_limit(JobId job, DeviceId device) const {
-  return allowance(job, device).limit.beyond(job_on(job, device).held);
+  const JobOnDevice& own = job_on(job, device);
+  return allowance(job, device).limit.beyond(own.held - own.credit_beside_heaps);
 }
 
 Bytes Ledger::under_user_cap(JobId job, DeviceId device) const {
@@ -137,10 +152,23 @@ void Ledger::add_client(ClientId id, JobId job) {
   jobs_.at(job).clients.insert(id);
 }
 
+void Ledger::set_role(ClientId id, Role role) {
+  ClientAccount& account = clients_.at(id);
+  for (const DeviceId device : ids_) {
+    const Bytes held = account.held[number(device)];
+    move_credit(jobs_.at(account.job).on_devices[number(device)], {account.role, held},
+                {role, held});
+  }
+  account.role = role;
+}
+
 void Ledger::set_held(ClientId id, DeviceId device, Bytes held) {
   ClientAccount& account = clients_.at(id);
   const Bytes before = std::exchange(account.held[number(device)], held);
-  update(account.job, device, [&](JobOnDevice& job) { job.held = job.held + held - before; });
+  update(account.job, device, [&](JobOnDevice& job) {
+    job.held = job.held + held - before;
+    move_credit(job, {account.role, before}, {account.role, held});
+  });
 }
 
 void Ledger::remove_client(ClientId id) {
@@ -189,9 +217,15 @@ std::optional<Miscount> Ledger::audit(DeviceId device) const {
   std::unordered_map<uid_t, UserAccount> users;
   for (const auto& [id, account] : jobs_) {
     const JobOnDevice& job = account.on_devices[number(device)];
-    Bytes of_clients;
-    for (const ClientId member : account.clients) of_clients += held(member, device);
-    expect_sum("a job's held bytes are not its clients'", job.held, of_clients);
+    JobOnDevice of_clients;
+    for (const ClientId member : account.clients) {
+      of_clients.held += held(member, device);
+      move_credit(of_clients, {{}, 0_B}, {role(member), held(member, device)});
+    }
+    expect_sum("a job's held bytes are not its clients'", job.held, of_clients.held);
+    expect_sum("a job's credit is not its counters'", job.credit, of_clients.credit);
+    expect_sum("a job's credit beside heaps is not its counters'", job.credit_beside_heaps,
+               of_clients.credit_beside_heaps);
     sums.claimed += job.claimed();
     if (!job.charge()) continue;
     expect("a job with a charge is not among the holders", totals.holders.count(id), 1);

@@ -33,6 +33,8 @@ enum class Turns : uint8_t { none, declared, learned };
 struct Terms {
   int priority = 0;
   Duration wait{};
+  // For credit. A program that does not know of the pool may ask again and again.
+  Duration wait_for_credit{};
   // Those that it has asked for.
   Turns turns = Turns::none;
   // It has not, and takes turns all the same while the device is tight.
@@ -60,6 +62,9 @@ class RecentPeak {
 // A job on one device.
 struct JobOnDevice {
   Bytes held;
+  // The part of that which counters hold, and the part of theirs that is beside a heap.
+  Bytes credit;
+  Bytes credit_beside_heaps;
   Bytes guarantee;  // as far as it has been admitted
   Bytes claim;
   // No charge: only the jobs that take turns keep out of it.
@@ -87,6 +92,16 @@ struct JobAccount {
   std::optional<TimePoint> cached_since;
 };
 
+struct Role {
+  // It holds credit instead of chunks, and takes no turns.
+  bool counter = false;
+  // A process with both the preload and the library is two clients. This is the other.
+  std::optional<ClientId> twin;
+
+  bool is_beside_heap() const { return counter && twin; }
+  bool operator==(const Role&) const = default;
+};
+
 struct ClientAccount {
   JobId job{};
   std::vector<Bytes> held;
@@ -94,6 +109,7 @@ struct ClientAccount {
   bool present = true;
   // Where it has said that it has a context.
   std::set<DeviceId> contexts;
+  Role role;
 };
 
 // A user on one device. Claims are left out: they last for seconds.
@@ -151,11 +167,21 @@ class Ledger {
     return job(id).terms.devices[number(device)];
   }
   Bytes held(ClientId id, DeviceId device) const { return client(id).held[number(device)]; }
+  const Role& role(ClientId id) const { return client(id).role; }
+  bool takes_turns(ClientId id) const {
+    return terms(job_of(id)).takes_turns() && !role(id).counter;
+  }
+  // How long its requests wait for memory.
+  Duration wait_of(ClientId id) const {
+    const Terms& own = terms(job_of(id));
+    return role(id).counter ? own.wait_for_credit : own.wait;
+  }
   UserAccount user(uid_t uid, DeviceId device) const;
 
   // The most that the job could ever hold.
   Bytes ceiling(JobId job, DeviceId device) const;
-  // How much more its own limit, and its user's cap, let it hold.
+  // How much more its own limit, and its user's cap, let it hold. Credit beside a heap is
+  // under no limit.
   Bytes under_limit(JobId job, DeviceId device) const;
   Bytes under_user_cap(JobId job, DeviceId device) const;
   // What is missing for the job to be charged `charge`.
@@ -186,6 +212,7 @@ class Ledger {
   void add_client(ClientId id, JobId job);
   void set_present(ClientId id, bool present) { clients_.at(id).present = present; }
   void note_context(ClientId id, DeviceId device) { clients_.at(id).contexts.insert(device); }
+  void set_role(ClientId id, Role role);
   void set_held(ClientId id, DeviceId device, Bytes held);
   void remove_client(ClientId id);
 

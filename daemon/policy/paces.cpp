@@ -47,11 +47,12 @@ Bytes Paces::full_claim(ClientId client, DeviceId device) const {
   const Bytes most = std::min(ledger_.ceiling(job, device), ledger_.device(device).capacity);
   if (learning(client)) return most;
   if (ledger_.terms(job).turns == Turns::learned)
-    return std::min(most, with_margin(of(client).high));
+    return std::min(most, with_margin(of(client).high) + credit(client, device));
   const Bytes given = ledger_.allowance(job, device).peak;
   if (!ledger_.terms(job).courtesy) return std::min(most, given);
   const Bytes high = high_lately(client, device);
-  return std::min(most, given ? std::max(given, high) : high + margin(paces_.at(client), high));
+  const Bytes whole = high + credit(client, device);
+  return std::min(most, given ? std::max(given, whole) : whole + margin(paces_.at(client), high));
 }
 
 // It goes as the peak is confirmed, so that jobs which fit side by side run so.
@@ -67,9 +68,9 @@ Bytes Paces::margin(const Known& pace, Bytes high) {
 Bytes Paces::high_mark(const Waiter& waiter) const {
   const DeviceId device = waiter.device;
   const Pace& own = of(waiter.client);
-  Bytes mark = own.steps != 0 ? own.high : max_size;
+  Bytes mark = own.steps != 0 ? own.high + credit(waiter.client, device) : max_size;
   if (learning(waiter.client)) {
-    mark = own.high;
+    mark = own.high + credit(waiter.client, device);
     for (const JobId resident : ledger_.device(device).holders) {
       if (ledger_.terms(resident).turns == Turns::none) continue;
       mark = std::max(

@@ -46,6 +46,10 @@ class Paces {
 
   const Pace& of(ClientId client) const { return paces_.at(client); }
   const Record& record(ClientId client) const { return paces_.at(client).record; }
+  // Its job's. A claim has that on top of what the client's own steps need.
+  Bytes credit(ClientId client, DeviceId device) const {
+    return ledger_.job_on(ledger_.job_of(client), device).credit;
+  }
   bool learning(ClientId client) const;
   // Or in the first of a new size. Training may follow an evaluation, whose steps nothing marks.
   bool is_in_first_step(ClientId client) const {

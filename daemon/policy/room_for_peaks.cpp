@@ -28,7 +28,7 @@ bool RoomForPeaks::would_be_taken(JobId job, const Round& round) const {
   const auto loses_room = [&](ClientId client, Duration new_for) {
     const JobId other = ledger_.job_of(client);
     const Terms& theirs = ledger_.terms(other);
-    if (other == job || !theirs.takes_turns()) return false;
+    if (other == job || !ledger_.takes_turns(client)) return false;
     if (theirs.courtesy && !ledger_.terms(job).takes_turns()) return false;
     const Bytes peak = theirs.courtesy ? peak_out_of_courtesy(client, round)
                                        : expected_peak(client, device, is_new(client, new_for));

@@ -93,7 +93,7 @@ bool StallBreaker::restart_turns(Round& round) {
   bool one_lacks_memory = false;
   Bytes unused_claims;
   for (const Waiter& waiter : all) {
-    if (waiter.for_turn || !ledger_.terms(waiter.job).takes_turns()) continue;
+    if (waiter.for_turn || !ledger_.takes_turns(waiter.client)) continue;
     one_lacks_memory |= learners_.progress(waiter.client, device) && granter_.shortfall(waiter);
     const JobOnDevice& own = ledger_.job_on(waiter.job, device);
     unused_claims += own.charge() - own.committed();
@@ -121,12 +121,11 @@ bool StallBreaker::is_any_taker_at_work(const Round& round) const {
            !learners_.rests(client, round, /*between_steps=*/true);
   };
   const auto holds_and_is_at_work = [&](ClientId client) {
-    return ledger_.held(client, round.device) && is_at_work(client);
+    return ledger_.takes_turns(client) && ledger_.held(client, round.device) && is_at_work(client);
   };
   return std::ranges::any_of(turns_.holders(round.device), is_at_work) ||
          std::ranges::any_of(ledger_.device(round.device).holders, [&](JobId job) {
-           return ledger_.terms(job).takes_turns() &&
-                  std::ranges::any_of(ledger_.job(job).clients, holds_and_is_at_work);
+           return std::ranges::any_of(ledger_.job(job).clients, holds_and_is_at_work);
          });
 }
 

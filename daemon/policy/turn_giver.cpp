@@ -18,7 +18,8 @@ Bytes TurnGiver::floor_of(JobId job, const Round& round) const {
   Bytes floor = own.held - reclaimer_.idle(job, round);
   for (const ClientId client : ledger_.job(job).clients) {
     if (turn_of(client, round.device) == nullptr) continue;
-    if (const Pace& pace = paces_.of(client); pace.steps != 0) floor = std::min(floor, pace.floor);
+    const Pace& pace = paces_.of(client);
+    if (pace.steps != 0) floor = std::min(floor, pace.floor + own.credit);
   }
   return std::max(floor, own.guarantee);
 }

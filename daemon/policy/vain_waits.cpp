@@ -50,7 +50,7 @@ bool VainWaits::is_hopeless(const Waiter& waiter, Round& round) const {
   const auto& under_way = under_way_[number(round.device)];
   const auto watch = under_way.find(waiter.ticket);
   // One that was waiting already keeps its chance, and so does one that has a longer wait by now.
-  if (waiter.since < outcome.came_at || ledger_.terms(waiter.job).wait > outcome.waited ||
+  if (waiter.since < outcome.came_at || ledger_.wait_of(waiter.client) > outcome.waited ||
       (watch != under_way.end() && watch->second.has_hope)) {
     return false;
   }
@@ -59,7 +59,7 @@ bool VainWaits::is_hopeless(const Waiter& waiter, Round& round) const {
 }
 
 void VainWaits::on_timeout(const Waiter& waiter, Round& round) {
-  const Duration wait = ledger_.terms(waiter.job).wait;
+  const Duration wait = ledger_.wait_of(waiter.client);
   if (waiter.on_behalf_of || wait == 0s) return;
   outcomes_[number(round.device)][waiter.client] = {
       .best = std::max(watch_of(waiter).best, reach(waiter.client, round)),

@@ -29,7 +29,8 @@ std::set<ClientId> WaitGraph::blocked_by(const Waiters& waiters) const {
 bool WaitGraph::is_stuck(ClientId client, const Stuck& stuck) const {
   if (!ledger_.client(client).present) return false;
   const auto [first, last] = ties_.users.equal_range(client);
-  return stuck.contains(client) ||
+  const std::optional<ClientId>& twin = ledger_.role(client).twin;
+  return stuck.contains(client) || (twin && stuck.contains(*twin)) ||
          std::any_of(first, last, [&](const auto& tie) { return stuck.contains(tie.second); });
 }
 

@@ -55,6 +55,9 @@ std::string line_of(const Holder& holder) {
   std::string line =
       text("\n  job {} of {}: {} held ({} live, {} trapped, {} idle)", quote(holder.job->name),
            holder.job->user, usage.held, usage.live, usage.trapped() + usage.rounding, usage.idle);
+  if (holder.on_device->counted) line += text(", {} of it counted", holder.on_device->counted);
+  if (holder.on_device->managed)
+    line += text(", and {} of managed memory", holder.on_device->managed);
   if (holder.on_device->guarantee) line += text(", guarantee {}", holder.on_device->guarantee);
   if (holder.on_device->unused_guarantee) line += " that it has never used";
   if (holder.on_device->claim) line += text(", in a turn with {}", holder.on_device->claim);

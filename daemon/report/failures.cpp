@@ -51,15 +51,16 @@ Failures::Failure Failures::describe(const Refusal& refusal) {
   const Job& job = roster_.job(client.job);
   const Terms& terms = arbiter_.ledger().job(job.id).terms;
   const DeviceList::Entry& device = roster_.devices()[refusal.device];
+  const bool is_counter = arbiter_.ledger().role(client.id).counter;
   const Card& card = arbiter_.ledger().device(refusal.device).card;
   const RefusedJob refused{refusal,
                            job.name,
                            job.user.uid,
                            device.size,
                            terms.devices[number(refusal.device)],
-                           terms.wait,
-                           terms.turns != Turns::none,
-                           roster_.could_take_turns(job),
+                           arbiter_.ledger().wait_of(client.id),
+                           terms.turns != Turns::none && !is_counter,
+                           roster_.could_take_turns(job) && !is_counter,
                            (card.outside + card.returning).beyond(card.context * card.contexts),
                            blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked),
                            arbiter_.was_spared_a_wait(client.id, refusal.device)};

@@ -101,10 +101,8 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
                        .steps = job.tally.steps(),
                        .inherited_steps = job.tally.inherited_steps()};
   for (const ClientId id : account.clients) {
-    const Client& client = roster_.client(id);
-    snapshot.clients.push_back({client.pid, client.command, client.origin,
-                                client.session != nullptr, arbiter_.ignores_reclaim(id, now)});
-    for (const Bytes held : ledger_.client(id).held) snapshot.clients.back().held += held;
+    if (!ledger_.role(id).is_beside_heap())
+      snapshot.clients.push_back(describe(roster_.client(id), now));
   }
   const bool has_chosen = std::ranges::any_of(
       account.on_devices, [](const JobOnDevice& there) { return !!there.most_held; });
@@ -112,7 +110,8 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
     const JobOnDevice& there = ledger_.job_on(job.id, device);
     const Activity& activity = there.activity;
     if (there.charge() || job.seats.contains(device) || activity.grants != 0 ||
-        activity.waits != 0 || activity.failures != Activity{}.failures) {
+        activity.waits != 0 || activity.failures != Activity{}.failures ||
+        managed_by(job, device)) {
       snapshot.devices.push_back(describe(job, device));
       snapshot.devices.back().unused_guarantee =
           there.guarantee && !there.most_held && (has_chosen || snapshot.age >= long_inactive);
@@ -120,6 +119,27 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
   }
   snapshot.inactive_for = std::max<Duration>(now - job.active_at, 0s);
   return snapshot;
+}
+
+// With its twin, as one process.
+ClientSnapshot Reporter::describe(const Client& client, TimePoint now) const {
+  ClientSnapshot snapshot{client.pid, client.command, client.origin, /*connected=*/true};
+  for (const ClientId id : std::set{client.id, ledger_.role(client.id).twin.value_or(client.id)}) {
+    snapshot.connected &= roster_.client(id).session != nullptr;
+    snapshot.ignores_reclaim |= arbiter_.ignores_reclaim(id, now);
+    for (const Bytes held : ledger_.client(id).held) snapshot.held += held;
+  }
+  return snapshot;
+}
+
+Bytes Reporter::managed_by(const Job& job, DeviceId device) {
+  Bytes sum;
+  for (const ClientId id : ledger_.job(job.id).clients) {
+    Client& client = roster_.client(id);
+    if (ledger_.role(id).counter && client.devices.contains(device))
+      sum += roster_.sample(client, device).counting.managed;
+  }
+  return sum;
 }
 
 JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
@@ -133,7 +153,8 @@ JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
       .claim = contested ? there.claim + there.courtesy_claim : there.claim,
       .seat = std::min(seat_of(job, ledger_, device).value_or(0_B), ledger_.device(device).size),
       .recent_peak_held = there.peak.get(),
-      .activity = there.activity};
+      .activity = there.activity,
+      .managed = managed_by(job, device)};
   for (const ClientId id : ledger_.job(job.id).clients) {
     Client& client = roster_.client(id);
     if (!client.devices.contains(device)) continue;
@@ -141,12 +162,15 @@ JobOnDeviceSnapshot Reporter::describe(const Job& job, DeviceId device) {
     // Nothing is known of a client that has not come back, and none of its bytes can be had.
     if (!client.stats) {
       snapshot.usage += {.held = held, .live = held};
+      if (ledger_.role(id).counter) snapshot.counted += held;
       continue;
     }
     const StatsSample& sample = roster_.sample(client, device);
     const Bytes orphaned = std::min(client.devices.at(device).orphaned, held);
     snapshot.usage += {.held = orphaned, .live = orphaned};
-    snapshot.usage += sample.usage.fitted_to(held - orphaned);
+    const Usage own = sample.usage.fitted_to(held - orphaned);
+    snapshot.usage += own;
+    if (ledger_.role(id).counter) snapshot.counted += own.live + own.rounding;
     snapshot.peak_live += std::min(sample.peak_live, ledger_.device(device).size);
     snapshot.free_ranges += sample.free_ranges;
   }

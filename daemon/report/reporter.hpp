@@ -31,6 +31,8 @@ class Reporter {
   DeviceSnapshot describe(DeviceId id, const std::vector<JobSnapshot>& jobs) const;
   std::vector<OutsiderSnapshot> outsiders_on(DeviceId id) const;
   JobSnapshot describe(const Job& job, TimePoint now);
+  ClientSnapshot describe(const Client& client, TimePoint now) const;
+  Bytes managed_by(const Job& job, DeviceId device);
   JobOnDeviceSnapshot describe(const Job& job, DeviceId device);
   SegmentSnapshot describe(const NamedSegment& segment) const;
 

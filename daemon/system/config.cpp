@@ -38,6 +38,14 @@ Result<std::optional<Amount>> parse_peak(std::string_view value) {
   return *size ? std::optional{*size} : std::nullopt;
 }
 
+Result<bool> parse_switch(std::string_view value) {
+  const std::string word = lowercase(trim(value));
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  return error(Status::invalid_argument, "{} is neither true nor false. Use one of those.",
+               quote(value));
+}
+
 Result<> set(Config& config, const std::string& key, std::string_view value) {
   Setup& setup = config.setup;
   PoolPolicy& policy = config.policy;
@@ -58,17 +66,19 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   if (key == "pinned_limit") return assign(policy.pinned_limit, parse_memory(value));
   if (key == "commit") return assign(policy.commit, parse_commit(value));
   if (key == "peak") return assign(policy.peak, parse_peak(value));
+  if (key == "preload") return assign(policy.preload, parse_switch(value));
   if (key == "wait") return assign(policy.wait, parse_time_limit(value));
   if (key == "idle_timeout") return assign(policy.idle_timeout, parse_time_limit(value));
   if (key == "admin_group") {
     policy.admin_group = trim(value);
     return {};
   }
-  return error(Status::invalid_argument,
-               "there is no such key. The keys are socket, state_dir, history_file, backend, "
-               "metrics_listen, "
-               "devices, capacity, headroom, pinned_limit, commit, peak, wait, idle_timeout and "
-               "admin_group, and the tables [each_user] and [users.NAME].");
+  return error(
+      Status::invalid_argument,
+      "there is no such key. The keys are socket, state_dir, history_file, backend, "
+      "metrics_listen, "
+      "devices, capacity, headroom, pinned_limit, commit, peak, preload, wait, idle_timeout and "
+      "admin_group, and the tables [each_user] and [users.NAME].");
 }
 
 Result<> set(Caps& caps, const std::string& key, std::string_view value) {
@@ -146,7 +156,8 @@ class FileReader {
 
   template <class Settings>
   Result<> read_value(Settings& settings, const std::string& key, const toml::node& node) const {
-    const auto value = text_of(node);
+    const auto value = key == "preload" && node.is_boolean() ? text("{}", node.as_boolean()->get())
+                                                             : text_of(node);
     const Result<> done = value ? set(settings, key, *value) : value.error();
     if (!done) return at(node.source(), text("{}: {}", quote(key), done.error().message));
     return {};

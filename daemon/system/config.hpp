@@ -35,6 +35,8 @@ struct PoolPolicy {
   Commit commit = Commit::lazy;
   // For the turns of jobs that give no `peak`: 0 to learn it, and unset for no turns.
   std::optional<Amount> peak = Amount{};
+  // For a `vrampool run` that does not say.
+  bool preload = false;
   Duration wait = 60s;
   Duration idle_timeout = 60s;
   // By name or gid.

@@ -10,30 +10,6 @@ struct vrampool_options : ClientOptions {};
 
 namespace {
 
-Result<> set_option(ClientOptions& options, std::string_view key, std::string_view value) {
-  const std::string name = lowercase(trim(key));
-  if (name == "socket") {
-    options.socket = value;
-  } else if (name == "job") {
-    TRY(check_name("job name", trim(value)));
-    options.job.name = trim(value);
-  } else {
-    return options.job.options.set_typed(name, value);
-  }
-  return {};
-}
-
-Result<ClientOptions> options_from_environment() {
-  TRY_VALUE(job_options, JobOptions::from_environment());
-  TRY_VALUE(outer, OuterJob::from_environment());
-  ClientOptions options{.socket = socket_path_from_environment(),
-                        .job = {.options = job_options, .outer = outer}};
-  if (const char* job = std::getenv("VRAMPOOL_JOB"); job != nullptr && !trim(job).empty()) {
-    TRY(set_option(options, "job", job));
-  }
-  return options;
-}
-
 // `body` takes the device's heap.
 template <class Body>
 vrampool_status on_device(vrampool_client* client, int device, Body body) {
@@ -49,7 +25,7 @@ vrampool_status vrampool_options_create(vrampool_options** out) {
   return guarded([&]() -> Result<> {
     TRY(require(out, "out"));
     *out = nullptr;
-    TRY_VALUE(options, options_from_environment());
+    TRY_VALUE(options, ClientOptions::from_environment());
     *out = new vrampool_options{std::move(options)};
     return {};
   });
@@ -61,7 +37,7 @@ vrampool_status vrampool_options_set(vrampool_options* options, const char* key,
     TRY(require(options, "options"));
     TRY(require(key, "key"));
     TRY(require(value, "value"));
-    return set_option(*options, key, value);
+    return options->set(key, value);
   });
 }
 
@@ -71,8 +47,8 @@ vrampool_status vrampool_connect(const vrampool_options* options, vrampool_clien
   return guarded([&]() -> Result<> {
     TRY(require(out, "out"));
     *out = nullptr;
-    TRY_VALUE(chosen,
-              options != nullptr ? Result<ClientOptions>{*options} : options_from_environment());
+    TRY_VALUE(chosen, options != nullptr ? Result<ClientOptions>{*options}
+                                         : ClientOptions::from_environment());
     TRY_VALUE(connection, Connection::open(chosen));
     *out = new vrampool_client{std::move(connection)};
     return {};
@@ -82,8 +58,8 @@ vrampool_status vrampool_connect(const vrampool_options* options, vrampool_clien
 vrampool_status vrampool_probe(const vrampool_options* options, const char** backend) {
   return guarded([&]() -> Result<> {
     TRY(require(backend, "backend"));
-    TRY_VALUE(chosen,
-              options != nullptr ? Result<ClientOptions>{*options} : options_from_environment());
+    TRY_VALUE(chosen, options != nullptr ? Result<ClientOptions>{*options}
+                                         : ClientOptions::from_environment());
     TRY_VALUE(socket, Socket::connect(chosen.socket));
     TRY_VALUE(welcome, await_welcome(socket, /*interruptible=*/true));
     TRY_VALUE(kind, parse_backend(welcome.backend));

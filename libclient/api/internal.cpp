@@ -94,10 +94,11 @@ vrampool_status vrampool_internal_visit_stretches(vrampool_client* client, int d
   });
 }
 
-size_t vrampool_internal_bound(vrampool_client* client, int device) {
+size_t vrampool_internal_total(vrampool_client* client, int device, size_t least) {
   Connection& connection = client->connection();
-  const std::optional<Bytes> bound = connection.terms().bound(connection.uuid(device));
-  return bound ? bound->count() : SIZE_MAX;
+  const Bytes bound = connection.terms().bound(connection.uuid(device)).value_or(max_size);
+  return std::min(connection.backend().devices()[device].total, std::max(bound, Bytes{least}))
+      .count();
 }
 
 vrampool_status vrampool_internal_room(vrampool_client* client, int device, size_t* free_bytes) {

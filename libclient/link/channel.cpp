@@ -15,32 +15,34 @@ constexpr Duration send_patience = 5s;
 Channel::~Channel() { forget_on_fork(socket_.fd()); }
 
 Result<std::optional<Received>> Channel::call(Message request, const Gain& gain) {
-  return attempt(request, gain);
+  return attempt(request, gain, Interrupt::ends);
 }
 
-Result<Received> Channel::ask(Message request, const Gain& gain) {
+Result<Received> Channel::ask(Message request, const Gain& gain, Interrupt interrupt) {
   for (;;) {
-    TRY_VALUE(reply, attempt(request, gain));
+    TRY_VALUE(reply, attempt(request, gain, interrupt));
     if (reply) return std::move(*reply);
   }
 }
 
-Result<std::optional<Received>> Channel::attempt(Message& request, const Gain& gain) {
+Result<std::optional<Received>> Channel::attempt(Message& request, const Gain& gain,
+                                                 Interrupt interrupt) {
   const Lock lock{mutex_};
-  TRY(await_daemon());
-  return exchange(request, gain, silence_limit);
+  TRY(await_daemon(interrupt));
+  return exchange(request, gain, silence_limit, interrupt);
 }
 
 void Channel::await_briefly(Message request, Duration patience) {
   const Lock lock{mutex_};
-  if (stage_ == Stage::open) (void)exchange(request, {}, patience);
+  if (stage_ == Stage::open) (void)exchange(request, {}, patience, Interrupt::ends);
 }
 
 Result<std::optional<Received>> Channel::exchange(Message& request, const Gain& gain,
-                                                  Duration patience) {
+                                                  Duration patience, Interrupt interrupt) {
   request.request = RequestId{++last_request_};
   Call& call = calls_[request.request];
   call.gain = gain;
+  call.interrupt = interrupt;
   send(request);
   if (const auto ended = await_reply(call, patience); !ended) {
     call.abandoned = true;
@@ -50,13 +52,14 @@ Result<std::optional<Received>> Channel::exchange(Message& request, const Gain& 
   return std::move(calls_.extract(request.request).mapped().reply);
 }
 
-Result<> Channel::await_daemon() {
+Result<> Channel::await_daemon(Interrupt interrupt) {
   if (stage_ == Stage::open) return {};
-  const InterruptWatch interrupt;
+  std::optional<InterruptWatch> watch;
+  if (interrupt == Interrupt::ends) watch.emplace();
   const TimePoint began = Clock::now();
   while (stage_ != Stage::open) {
     const uint32_t rings = bell::rings();
-    if (interrupt.fired()) {
+    if (watch && watch->fired()) {
       return error(Status::interrupted, "Interrupted while waiting for the daemon to come back.");
     }
     const Duration limit = successor_expected_ ? std::max(wait_, successor_patience) : wait_;
@@ -80,11 +83,12 @@ Result<> Channel::await_reply(Call& call, Duration patience) {
       return error(Status::interrupted, "Interrupted while waiting. {}", call.queued_for);
     }
     const TimePoint before = Clock::now();
-    const Duration most = interrupt ? longest_sleep : interrupt_poll - call.silence;
+    const bool may_watch = !interrupt && call.interrupt == Interrupt::ends;
+    const Duration most = !may_watch ? longest_sleep : interrupt_poll - call.silence;
     sleep(rings, most);
     if (call.reply || call.lost) return {};
     call.silence += std::min(Clock::now() - before, most);
-    if (!interrupt && (call.silence >= interrupt_poll || !call.queued_for.empty()))
+    if (may_watch && (call.silence >= interrupt_poll || !call.queued_for.empty()))
       interrupt.emplace();
     if (call.silence > patience) {
       return error(Status::no_daemon,
@@ -168,7 +172,12 @@ void Channel::set_counts_loans(bool counts) {
 
 void Channel::set_wait(Duration wait) {
   const Lock lock{mutex_};
-  wait_ = wait;
+  if (waits_for_daemon_) wait_ = wait;
+}
+
+void Channel::never_wait_for_a_daemon() {
+  const Lock lock{mutex_};
+  waits_for_daemon_ = false;
 }
 
 void Channel::open_for_calls() {

@@ -20,6 +20,9 @@ class Channel {
   // What the client holds if a request succeeds.
   using Gain = std::optional<Holdings::Item>;
 
+  // Whether SIGINT ends a wait.
+  enum class Interrupt : uint8_t { ends, ignored };
+
   ~Channel();
 
   // ---- For any thread
@@ -31,7 +34,8 @@ class Channel {
   // If the call fails, the caller owes nothing: a gain that is granted late goes back by itself.
   Result<std::optional<Received>> call(Message request, const Gain& gain = {}) EXCLUDES(mutex_);
   // call(), tried again until one daemon answers.
-  Result<Received> ask(Message request, const Gain& gain = {}) EXCLUDES(mutex_);
+  Result<Received> ask(Message request, const Gain& gain = {},
+                       Interrupt interrupt = Interrupt::ends) EXCLUDES(mutex_);
   // For a request that can go unanswered. It is dropped while there is no daemon.
   void await_briefly(Message request, Duration patience) EXCLUDES(mutex_);
   void give_back(const Holdings::Item& item) EXCLUDES(mutex_);
@@ -41,6 +45,8 @@ class Channel {
   void post(const Message& message) EXCLUDES(mutex_);
   // The same, and dropped rather than waited for if the socket is full.
   void post_if_possible(const Message& message) EXCLUDES(mutex_);
+  // But for one that is on its way, whatever the job's `wait`.
+  void never_wait_for_a_daemon() EXCLUDES(mutex_);
   // Ends the socket, and takes no other.
   void stop() EXCLUDES(mutex_);
 
@@ -69,6 +75,7 @@ class Channel {
 
   struct Call {
     Gain gain;
+    Interrupt interrupt{};
     std::optional<Received> reply;
     Duration silence{};
     std::string queued_for;
@@ -79,10 +86,11 @@ class Channel {
   };
 
   // Gives `request` a new id.
-  Result<std::optional<Received>> attempt(Message& request, const Gain& gain) EXCLUDES(mutex_);
-  Result<std::optional<Received>> exchange(Message& request, const Gain& gain, Duration patience)
-      REQUIRES(mutex_);
-  Result<> await_daemon() REQUIRES(mutex_);
+  Result<std::optional<Received>> attempt(Message& request, const Gain& gain, Interrupt interrupt)
+      EXCLUDES(mutex_);
+  Result<std::optional<Received>> exchange(Message& request, const Gain& gain, Duration patience,
+                                           Interrupt interrupt) REQUIRES(mutex_);
+  Result<> await_daemon(Interrupt interrupt) REQUIRES(mutex_);
   Result<> await_reply(Call& call, Duration patience) REQUIRES(mutex_);
   // Without the lock, until the bell rings. Each change to what it guards does that.
   void sleep(uint32_t rings, Duration most) REQUIRES(mutex_);
@@ -92,6 +100,7 @@ class Channel {
   Mutex mutex_;
   Socket socket_ GUARDED_BY(mutex_);
   Stage stage_ GUARDED_BY(mutex_) = Stage::no_daemon;
+  bool waits_for_daemon_ GUARDED_BY(mutex_) = true;
   bool stopping_ GUARDED_BY(mutex_) = false;
   bool counts_loans_ GUARDED_BY(mutex_) = false;
   // Until a reconnect fails, and while the socket has taken one: systemd's does between daemons.

@@ -12,11 +12,6 @@
 
 namespace vrampool {
 
-struct ClientOptions {
-  std::string socket;
-  JobChoice job;
-};
-
 // Thread-safe.
 class Connection {
  public:

@@ -21,6 +21,17 @@ Result<> check_patience(Duration since_hello) {
                successor_patience);
 }
 
+Result<> check_credit(const wire::WelcomeT& welcome) {
+  if (welcome.backend != "cuda") {
+    return error(Status::unsupported,
+                 "The daemon has the host backend. Use one with `--backend cuda`.");
+  }
+  if (welcome.gives_credit) return {};
+  return error(
+      Status::unsupported,
+      "The daemon is older than the preload. Upgrade it, and `systemctl restart vrampoold`.");
+}
+
 Result<wire::WelcomeT> await_welcome(const Socket& socket, bool interruptible) {
   TRY(say_hello(socket));
   std::optional<InterruptWatch> interrupt;

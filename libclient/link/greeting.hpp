@@ -16,5 +16,7 @@ Result<> check_patience(Duration since_hello);
 
 // Says Hello, and waits. It is `interruptible`, by Ctrl-C, if a call of the program's waits.
 Result<wire::WelcomeT> await_welcome(const Socket& socket, bool interruptible);
+// Whether that daemon can take a counter.
+Result<> check_credit(const wire::WelcomeT& welcome);
 
 }  // namespace vrampool

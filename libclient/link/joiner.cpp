@@ -25,7 +25,7 @@ Result<std::unique_ptr<Backend>> Joiner::join() {
   TRY_VALUE(kind, first ? first : greet_successor(first.error(), nullptr));
   TRY_VALUE(backend, open_usable_backend(kind));
   for (;;) {
-    TRY_VALUE(starting, devices_to_start_on(*backend));
+    TRY_VALUE(starting, is_counter_ ? std::vector<std::string>{} : devices_to_start_on(*backend));
     const auto entered = enter(*backend, std::move(starting));
     if (entered) return std::move(backend);
     TRY(greet_successor(entered.error(), backend.get()));
@@ -46,6 +46,7 @@ Result<BackendKind> Joiner::greet(const Backend* own, bool interruptible) {
     return error(Status::unsupported, "The new daemon uses the {} backend, and this process {}.",
                  kind, own->kind());
   }
+  if (is_counter_) TRY(check_credit(welcome));
   terms_.take(welcome);
   channel_.set_counts_loans(welcome.counts_loans);
   return kind;
@@ -66,6 +67,7 @@ Result<> Joiner::enter(const Backend& backend, std::vector<std::string> starting
   TRY(channel_.send_join([&](const Holdings& holdings) {
     wire::JoinT join;
     join.starting = std::move(starting);
+    join.counter = is_counter_;
     holdings.declare(join, backend.devices());
     return membership_.ask_to_join(std::move(join));
   }));

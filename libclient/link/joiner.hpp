@@ -1,6 +1,7 @@
 // Takes the library through the handshake, and waits for each step of it.
 #pragma once
 
+#include "libclient/link/client_options.hpp"
 #include "libclient/link/inbox.hpp"
 
 namespace vrampool {
@@ -8,9 +9,10 @@ namespace vrampool {
 // For the thread that receives. On success the channel is open for calls.
 class Joiner {
  public:
-  Joiner(std::string socket_path, Channel& channel, Membership& membership, PoolTerms& terms,
+  Joiner(const ClientOptions& options, Channel& channel, Membership& membership, PoolTerms& terms,
          Inbox& inbox)
-      : socket_path_(std::move(socket_path)),
+      : socket_path_(options.socket),
+        is_counter_(options.counter),
         channel_(channel),
         membership_(membership),
         terms_(terms),
@@ -30,6 +32,7 @@ class Joiner {
   Result<> await_admission();
 
   const std::string socket_path_;
+  const bool is_counter_;
   Channel& channel_;
   Membership& membership_;
   PoolTerms& terms_;

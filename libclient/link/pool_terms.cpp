@@ -1,5 +1,7 @@
 #include "libclient/link/pool_terms.hpp"
 
+#include <algorithm>
+
 namespace vrampool {
 namespace {
 
@@ -23,6 +25,9 @@ void PoolTerms::take(const wire::JoinedT& joined) {
 
 void PoolTerms::take(const wire::PolicyT& policy) {
   const Lock lock{mutex_};
+  has_own_wait_ = policy.wait_ms != 0 && std::ranges::any_of(policy.options, [](const auto& each) {
+                    return each->key == "wait";
+                  });
   idle_timeout_ = std::chrono::milliseconds{policy.idle_timeout_ms};
   for (const auto& ceiling : policy.ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
 }

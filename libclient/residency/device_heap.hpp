@@ -1,10 +1,10 @@
 // A Heap put to work: its lock, its events, and the chunks behind it.
 #pragma once
 
+#include "base/brief_lock.hpp"
 #include "libclient/heap/heap.hpp"
 #include "libclient/residency/chunk_source.hpp"
 #include "libclient/residency/fences.hpp"
-#include "libclient/residency/heap_lock.hpp"
 
 namespace vrampool {
 
@@ -152,7 +152,7 @@ class alignas(64) DeviceHeap {
   FreeRangeSizes free_range_sizes();
 
   // Never held over a wait, a message or a driver call.
-  HeapLock mutex_;
+  BriefLock mutex_;
   StatsSlot& slot_;
   Heap heap_ GUARDED_BY(mutex_);
 

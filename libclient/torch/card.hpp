@@ -29,8 +29,8 @@ class Card {
     client_ = client;
     device_ = device;
     // PyTorch keeps one copy of the properties, for Python and for extensions alike.
-    size_t& total = at::cuda::getDeviceProperties(device)->totalGlobalMem;
-    total_ = total = std::min(total, std::max(vrampool_internal_bound(client, device), smallest));
+    at::cuda::getDeviceProperties(device)->totalGlobalMem = total_ =
+        vrampool_internal_total(client, device, smallest);
   }
 
   size_t total() const { return total_; }

@@ -29,6 +29,9 @@ libclient/api > libclient/named > libclient/residency > libclient/link > libclie
                                                         libclient/link > libclient/include/vrampool
 
 libclient/torch > libclient/include/vrampool
+
+libclient/counter > libclient/link
+libclient/counter > libclient/preload
 """
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

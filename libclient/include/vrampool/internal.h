@@ -73,9 +73,9 @@ VRAMPOOL_API vrampool_status vrampool_internal_visit_stretches(vrampool_client* 
 
 /* ---- The card that a program is shown */
 
-/* The most that the job could hold when the process joined, or SIZE_MAX if only the GPU bound it.
- */
-VRAMPOOL_API size_t vrampool_internal_bound(vrampool_client* client, int device);
+/* The most that the job could hold when the process joined, or `least` if that is more, within the
+ * GPU's own total. */
+VRAMPOOL_API size_t vrampool_internal_total(vrampool_client* client, int device, size_t least);
 /* vrampool_get_room's free bytes, once the process has its context there. They are 0 on a GPU that
  * has no room for that, or is not in the pool. */
 VRAMPOOL_API vrampool_status vrampool_internal_room(vrampool_client* client, int device,

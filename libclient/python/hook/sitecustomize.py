@@ -12,20 +12,31 @@ from types import ModuleType
 from typing import Any
 
 
+def give_up(reason: str) -> None:
+    if "libvrampool-preload.so" not in os.environ.get("LD_PRELOAD", ""):
+        # SystemExit, since libraries that merely try to import torch catch all else, and go on.
+        sys.exit(f"vrampool: {reason} `vrampool run --preload` would count its memory instead.")
+    print(
+        "vrampool: PyTorch keeps its own allocator, so its memory is counted, and its cache is "
+        f"not shared. {reason}",
+        file=sys.stderr,
+    )
+
+
 def enable() -> None:
-    # SystemExit, since libraries that merely try to import torch catch all else, and go on.
     try:
         import vrampool.torch
     except (ImportError, SyntaxError) as failure:
-        sys.exit(
-            f"vrampool: {sys.executable} cannot import the vrampool package ({failure}), so "
-            "PyTorch would run outside the pool. Install the package's wheel there: "
-            f"{sys.executable} -m pip install vrampool-*.whl"
+        give_up(
+            f"{sys.executable} cannot import the vrampool package ({failure}), which puts PyTorch "
+            "in the pool. Install the package's wheel there: "
+            f"`{sys.executable} -m pip install vrampool-*.whl`."
         )
+        return
     try:
         vrampool.torch.enable()
     except vrampool.Error as failure:
-        sys.exit(f"vrampool: {failure}")
+        give_up(str(failure))
 
 
 class TorchFinder:

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "libclient/residency/heap_lock.hpp"
+#include "base/brief_lock.hpp"
 #include "tests/libclient/heap/shadow_heap.hpp"
 
 namespace vrampool {
@@ -76,8 +76,8 @@ TEST(FreeRanges, GiveTheRangeAtTheFrontierLast) {
   EXPECT_EQ(ranges.take(1024), &outer);
 }
 
-TEST(HeapLock, LetsInOneThreadAtATime) {
-  HeapLock lock;
+TEST(BriefLock, LetsInOneThreadAtATime) {
+  BriefLock lock;
   int count = 0;
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {

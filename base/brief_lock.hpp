@@ -13,7 +13,7 @@ namespace vrampool {
 
 // A mutex whose uncontended path is inline. The two calls into libc that std::mutex makes are an
 // eighth of the time of a malloc or free.
-class CAPABILITY("mutex") HeapLock {
+class CAPABILITY("mutex") BriefLock {
  public:
   void lock() ACQUIRES() {
     uint32_t seen = unlocked;

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ipc/job_options.hpp"
+
+namespace vrampool {
+
+struct ClientOptions {
+  std::string socket;
+  JobChoice job;
+  // It is the preload's. It holds credit, and never waits for a daemon that is not on its way.
+  bool counter = false;
+
+  static Result<ClientOptions> from_environment();
+  Result<> set(std::string_view key, std::string_view value);
+};
+
+}  // namespace vrampool
