@@ -19,6 +19,8 @@ class TestClient {
 
   // Not connected yet.
   explicit TestClient(const Words& environment);
+  // Another program that answers in the same way.
+  TestClient(Words command, const Words& environment) : process_(std::move(command), environment) {}
   // Connected with these job options. "user" (a uid) needs root and the host backend, and
   // "CUDA_VISIBLE_DEVICES" and other names in capitals are variables.
   explicit TestClient(const Daemon& daemon, const Options& options = {});
