@@ -19,11 +19,12 @@ function(sim_library target name)
 endfunction()
 
 sim_library(sim_cuda cuda
-  driver/address_space.cpp driver/callbacks.cpp driver/capture.cpp driver/contexts.cpp
-  driver/copies.cpp driver/engine.cpp driver/host_memory.cpp
-  driver/devices.cpp driver/driver.cpp driver/entry_points.cpp driver/errors.cpp driver/events.cpp
-  driver/kernels.cpp driver/legacy_memory.cpp driver/operation.cpp driver/serve.cpp
-  driver/streams.cpp driver/vmm.cpp)
+  driver/address_space.cpp driver/arrays.cpp driver/callbacks.cpp driver/capture.cpp
+  driver/contexts.cpp driver/copies.cpp driver/devices.cpp driver/driver.cpp driver/engine.cpp
+  driver/entry_points.cpp driver/errors.cpp driver/events.cpp driver/graph_memory.cpp
+  driver/host_memory.cpp driver/kernels.cpp driver/legacy_memory.cpp driver/operation.cpp
+  driver/per_thread.cpp driver/pool.cpp driver/pool_calls.cpp driver/serve.cpp
+  driver/stream_ordered.cpp driver/streams.cpp driver/vmm.cpp)
 include(cuda_versions.cmake)
 target_link_libraries(sim_cuda PRIVATE cuda_versions)
 sim_library(sim_nvml nvidia-ml nvml.cpp)

@@ -9,8 +9,8 @@ enum class Call : std::uint32_t {
   init,             // cuInit
   device_query,     // cuDeviceGet*, cuDeviceTotalMem, cuDeviceCanAccessPeer, cuMemGetInfo
   granularity,      // cuMemGetAllocationGranularity
-  context_retain,   // cuDevicePrimaryCtxRetain
-  context_release,  // cuDevicePrimaryCtxRelease
+  context_retain,   // cuDevicePrimaryCtxRetain, cuCtxCreate
+  context_release,  // cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxReset, cuCtxDestroy
   context_push,     // cuCtxPushCurrent, cuCtxSetCurrent
   context_pop,      // cuCtxPopCurrent
   context_synchronize,
@@ -23,8 +23,8 @@ enum class Call : std::uint32_t {
   set_access,
   export_handle,
   import_handle,
-  alloc,  // cuMemAlloc
-  free,   // cuMemFree
+  alloc,  // cuMemAlloc, its pitched, managed and stream-ordered forms, and making an array
+  free,   // cuMemFree, cuMemFreeAsync, and destroying an array
   event_create,
   event_record,
   event_query,

@@ -98,6 +98,28 @@ void AddressSpace::set_access(Mapping& mapping, int bank, CUmemAccess_flags acce
   if (access == CU_MEM_ACCESS_FLAGS_PROT_READ) mprotect(view, mapping.size(), PROT_READ);
 }
 
+void AddressSpace::discard(Mapping& mapping) {
+  const CUdeviceptr start = mapping.start;
+  const std::size_t size = mapping.size();
+  unmap(mapping);
+  free(start, size);
+}
+
+std::vector<Mapping*> AddressSpace::mappings_of(CUcontext context) {
+  std::vector<Mapping*> result;
+  for (auto& [_, mapping] : mappings_) {
+    if (mapping.context == context) result.push_back(&mapping);
+  }
+  return result;
+}
+
+Block* AddressSpace::find_block(CUdeviceptr address) {
+  const auto after = blocks_.upper_bound(address);
+  if (after == blocks_.begin()) return nullptr;
+  Block& block = std::prev(after)->second;
+  return address - block.start < block.size ? &block : nullptr;
+}
+
 Mapping* AddressSpace::find(CUdeviceptr address) {
   const auto after = mappings_.upper_bound(address);
   if (after == mappings_.begin()) return nullptr;

@@ -18,15 +18,28 @@
 namespace vrampool::sim {
 
 struct Mapping {
+  enum class Kind { plain, managed, pool, graph };
+
   CUdeviceptr start;
   std::shared_ptr<Allocation> allocation;
-  CUmemGenericAllocationHandle handle;  // 0 for the memory of cuMemAlloc and legacy IPC
+  CUmemGenericAllocationHandle handle;  // 0 unless it is from cuMemMap
   bool imported;
+  Kind kind = Kind::plain;
+  CUcontext context = nullptr;                      // the one whose end frees it, if any
   std::array<std::uint8_t, max_gpus + 1> access{};  // CUmemAccess_flags, by GPU and for the host
   Frontier work;
+  bool freed = false;  // by cuMemFreeAsync, and waiting for a synchronise
 
   [[nodiscard]] std::size_t size() const { return allocation->label().size; }
   [[nodiscard]] CUdeviceptr end() const { return start + size(); }
+  [[nodiscard]] bool is_stream_ordered() const { return kind == Kind::pool || kind == Kind::graph; }
+};
+
+// The part of a pool's mappings that one allocation has.
+struct Block {
+  CUdeviceptr start;
+  std::size_t size;
+  Frontier work;
 };
 
 class AddressSpace {
@@ -44,6 +57,14 @@ class AddressSpace {
   Mapping& map(Mapping mapping);
   void unmap(Mapping& mapping);
   void set_access(Mapping& mapping, int bank, CUmemAccess_flags access);
+  // Unmaps a mapping that is a whole reservation, and frees that.
+  void discard(Mapping& mapping);
+  std::vector<Mapping*> mappings_of(CUcontext context);
+
+  void add_block(CUdeviceptr start, std::size_t size) { blocks_[start] = {start, size}; }
+  void remove_block(CUdeviceptr start) { blocks_.erase(start); }
+  // Null when no block holds the address.
+  Block* find_block(CUdeviceptr address);
 
   // Null when nothing is mapped at the address.
   Mapping* find(CUdeviceptr address);
@@ -59,6 +80,7 @@ class AddressSpace {
   ProcessRecord& record_;
   std::map<CUdeviceptr, std::size_t> reservations_;
   std::map<CUdeviceptr, Mapping> mappings_;
+  std::map<CUdeviceptr, Block> blocks_;
 };
 
 }  // namespace vrampool::sim

@@ -180,10 +180,14 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, std::size_t* count) 
   });
 }
 
-CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   return serve(__func__, Call::other, {}, [&](Driver& driver) {
     const Graph& source = graph_of(driver, graph);
     driver.graphs[out(executable) = Driver::new_handle<CUgraphExec>()] = source;
+    const bool auto_free = (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
+    for (const Operation& operation : source) {
+      if (operation.allocates) operation.allocates->freed_by_launch = auto_free;
+    }
   });
 }
 
@@ -193,7 +197,11 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     Stream& stream = driver.stream(handle);
     const Graph& graph = graph_of(driver, executable);
     for (const Operation& operation : graph) operation.check(driver.space);
+    if (stream.capture == nullptr && !driver.reserve_graph_memory(graph)) {
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     for (const Operation& operation : graph) driver.submit(stream, operation);
+    return CUDA_SUCCESS;
   });
 }
 

@@ -1,4 +1,4 @@
-// Primary contexts, and each thread's stack of them.
+// Contexts, and each thread's stack of them.
 #include <utility>
 
 #include "tests/sim/driver/serve.hpp"
@@ -21,14 +21,25 @@ bool create(Driver& driver, Context& context) {
     if (!context.memory) return false;
   }
   context.legacy_stream = driver.add_stream(context, Stream::Kind::legacy, true).handle;
+  context.active = true;
   ++driver.record.contexts_made;
   return true;
 }
 
-// Its streams and events go with it; VMM allocations belong to no context.
+// What was made in it goes with it. The memory of cuMemCreate, pools and graphs has no context.
 void destroy(Driver& driver, Context& context) {
+  driver.check_context_during_capture(context);
   driver.engine.run(context.all_work);
-  driver.engine.abandon(context.gpu, context.all_work);
+  driver.engine.abandon(context.handle, context.all_work);
+  for (Mapping* mapping : driver.space.mappings_of(context.handle)) {
+    driver.engine.run(mapping->work);  // other contexts' work on it
+    driver.space.discard(*mapping);
+  }
+  std::erase_if(driver.arrays, [&](const auto& entry) { return entry.second.context == &context; });
+  driver.unpin_all(context);
+  context.active = false;
+  context.broken = false;
+  context.thread_streams.clear();
   context.peer_enabled = {};
   context.memory.reset();
   std::erase_if(driver.streams, [&](const auto& entry) {
@@ -47,7 +58,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   return serve(__func__, Call::context_retain, OnDevice{device}, [&](Driver& driver) {
     Context& context = driver.device(device);
     CUcontext& result = out(handle);
-    if (context.retains == 0 && !create(driver, context)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!context.active && !create(driver, context)) return CUDA_ERROR_OUT_OF_MEMORY;
     ++context.retains;
     result = context.handle;
     return CUDA_SUCCESS;
@@ -58,17 +69,56 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return serve(__func__, Call::context_release, OnDevice{device}, [&](Driver& driver) {
     Context& context = driver.device(device);
     if (context.retains == 0) refuse(CUDA_ERROR_INVALID_CONTEXT, "more releases than retains");
-    if (context.retains == 1) {
-      driver.check_context_during_capture(context);
-      destroy(driver, context);
-    }
+    if (context.retains == 1 && context.active) destroy(driver, context);
     --context.retains;
+  });
+}
+
+// The context cannot be used again before the next retain.
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  return serve(__func__, Call::context_release, OnDevice{device}, [&](Driver& driver) {
+    Context& context = driver.device(device);
+    if (context.active) destroy(driver, context);
+  });
+}
+
+CUresult cuCtxCreate(CUcontext* handle, CUctxCreateParams* parameters, unsigned flags,
+                     CUdevice device) {
+  return serve(__func__, Call::context_retain, OnDevice{device}, [&](Driver& driver) {
+    const int gpu = driver.device(device).gpu;
+    CUcontext& result = out(handle);
+    require((flags & ~CU_CTX_FLAGS_MASK) == 0, "unknown flags ", flags);
+    if (parameters != nullptr &&
+        (parameters->execAffinityParams != nullptr || parameters->cigParams != nullptr)) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    Context& context = driver.created.emplace_back(
+        Context{.device = device, .gpu = gpu, .handle = Driver::new_handle<CUcontext>()});
+    if (!create(driver, context)) return CUDA_ERROR_OUT_OF_MEMORY;
+    push(driver, result = context.handle);
+    return CUDA_SUCCESS;
+  });
+}
+
+extern "C" CUresult cuCtxCreate_v2(CUcontext* handle, unsigned flags, CUdevice device) {
+  return cuCtxCreate(handle, nullptr, flags, device);
+}
+
+CUresult cuCtxDestroy(CUcontext handle) {
+  return serve(__func__, Call::context_release, handle, [&](Driver& driver) {
+    Context& context = driver.context(handle);
+    if (&context == &driver.device(context.device)) {
+      refuse(CUDA_ERROR_INVALID_CONTEXT, "a primary context is released, not destroyed");
+    }
+    destroy(driver, context);
+    Thread& thread = driver.thread();
+    if (thread.depth > 0 && thread.contexts[thread.depth - 1] == &context) --thread.depth;
   });
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   return serve(__func__, Call::device_query, OnDevice{device}, [&](Driver& driver) {
-    out(active) = driver.device(device).retains > 0 ? 1 : 0;
+    out(active) = driver.device(device).active ? 1 : 0;
     out(flags) = 0;
   });
 }
@@ -119,7 +169,7 @@ CUresult cuCtxSynchronize_v2(CUcontext handle) {
     if (context.broken) return CUDA_ERROR_ILLEGAL_ADDRESS;
     driver.check_context_during_capture(context);
     context.all_work.pending();
-    driver.wait_for(context.all_work);
+    driver.synchronize(context.all_work);
     return CUDA_SUCCESS;
   });
 }

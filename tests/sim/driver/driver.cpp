@@ -41,8 +41,9 @@ void Driver::spend_until(TimePoint end) const {
   thread().busy_until = std::max(thread().busy_until, end);
 }
 
-std::shared_ptr<Allocation> Driver::allocate(const Label& label) const {
+std::shared_ptr<Allocation> Driver::allocate(const Label& label) {
   auto allocation = Allocation::create(*state, label);
+  if (!allocation && reclaim(label.bank)) allocation = Allocation::create(*state, label);
   if (!allocation) return nullptr;
   if (label.bank == host_node) {
     spend(for_bytes(costs().pin, label.size));
@@ -63,7 +64,10 @@ Context& Driver::device(CUdevice ordinal) {
 
 Context& Driver::context(CUcontext handle) {
   for (Context& candidate : devices) {
-    if (candidate.handle == handle && candidate.retains > 0) return candidate;
+    if (candidate.handle == handle && candidate.active) return candidate;
+  }
+  for (Context& candidate : created) {
+    if (candidate.handle == handle && candidate.active) return candidate;
   }
   refuse(CUDA_ERROR_INVALID_CONTEXT, handle, " is not a context, or has been released");
 }
@@ -72,7 +76,7 @@ Context& Driver::current_context() {
   const Thread& caller = thread();
   if (caller.depth == 0) refuse(CUDA_ERROR_INVALID_CONTEXT, "the thread has no current context");
   Context& current = *caller.contexts[caller.depth - 1];
-  if (current.retains == 0) {
+  if (!current.active) {
     refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context has been released");
   }
   require_unbroken(current);
@@ -85,7 +89,7 @@ Stream& Driver::stream(CUstream handle) {
   }
   if (handle == CU_STREAM_PER_THREAD) {
     Context& current = current_context();
-    CUstream& own = thread().streams[current.device];
+    CUstream& own = current.thread_streams[thread().id];
     if (!streams.contains(own)) own = add_stream(current, Stream::Kind::per_thread, true).handle;
     return streams.at(own);
   }
@@ -110,6 +114,23 @@ Handle& Driver::handle(CUmemGenericAllocationHandle value) {
   const auto found = handles.find(value);
   require(found != handles.end(), Hex{value}, " is not a handle, or has been released");
   return found->second;
+}
+
+Pool& Driver::pool(CUmemoryPool handle) {
+  const auto found = std::ranges::find(pools, handle, &Pool::handle);
+  require(found != pools.end() && !found->destroyed, handle,
+          " is not a pool, or has been destroyed");
+  return *found;
+}
+
+int Driver::bank_at(const CUmemLocation& location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return device(location.id).gpu;
+  require(location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0,
+          "the location must be a device or host NUMA node 0");
+  if (!hardware().host_numa) {
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "this machine has no HOST_NUMA allocations");
+  }
+  return host_node;
 }
 
 Context* Driver::device_of_gpu(int gpu) {

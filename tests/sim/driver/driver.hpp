@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,19 +13,23 @@
 
 #include "tests/sim/driver/address_space.hpp"
 #include "tests/sim/driver/engine.hpp"
+#include "tests/sim/driver/graph_memory.hpp"
+#include "tests/sim/driver/pool.hpp"
 #include "tests/sim/driver/refusal.hpp"
 
 namespace vrampool::sim {
 
-// A device's primary context. There is no other kind.
+// A device's primary context, which also stands for the device, or one from cuCtxCreate.
 struct Context {
   CUdevice device;
   int gpu;
   CUcontext handle;
-  int retains = 0;
+  int retains = 0;      // of a primary context. A reset leaves them.
+  bool active = false;  // it has begun, and not ended
   bool broken = false;  // by a kernel's fault
   std::shared_ptr<Allocation> memory;
   CUstream legacy_stream = nullptr;
+  std::map<std::uint64_t, CUstream> thread_streams;  // by the thread's id
   Frontier all_work;
   Frontier blocking_work;  // what the legacy stream waits for
   std::array<bool, max_gpus> peer_enabled{};
@@ -78,6 +84,13 @@ struct Handle {
 struct Pinned {
   std::size_t size;
   bool registered;  // the program allocated it
+  CUcontext context;
+};
+
+struct Array {
+  Context* context;
+  bool mipmapped;
+  std::shared_ptr<Allocation> memory;  // null if the program is to map its own
 };
 
 // Trivial, so that it is still there for calls from destructors at a thread's end.
@@ -86,7 +99,6 @@ struct Thread {
   std::uint64_t id;
   std::array<Context*, 64> contexts;
   std::size_t depth;
-  std::array<CUstream, max_gpus> streams;
   CUstreamCaptureMode capture_mode;
   TimePoint busy_until;  // its call does not return before
 };
@@ -111,8 +123,12 @@ class Driver {
   // These make the call return later. The time passes without the mutex.
   void spend(Microseconds time) const;
   void spend_until(TimePoint end) const;
-  // Null when the bank is full. Spends the time of scrubbing or pinning the bytes.
-  std::shared_ptr<Allocation> allocate(const Label& label) const;
+  // Null when the bank is full, even without what this process's pools and graphs have spare.
+  // Spends the time of scrubbing or pinning the bytes.
+  std::shared_ptr<Allocation> allocate(const Label& label);
+  [[nodiscard]] std::size_t granular(std::size_t size) const {
+    return size + -size % hardware().granularity;
+  }
 
   // Look-ups. Each refuses what it does not find, and what belongs to a broken context.
   Context& device(CUdevice ordinal);
@@ -121,6 +137,8 @@ class Driver {
   Stream& stream(CUstream handle);
   Event& event(CUevent handle);
   Handle& handle(CUmemGenericAllocationHandle value);
+  Pool& pool(CUmemoryPool handle);
+  int bank_at(const CUmemLocation& location);
   // Null when CUDA_VISIBLE_DEVICES hides the GPU.
   Context* device_of_gpu(int gpu);
 
@@ -136,11 +154,41 @@ class Driver {
   void finish(Frontier work);
   // The same, and the program has then seen it complete.
   void wait_for(Frontier work);
+  // The same, for a call that synchronises a stream, an event or a context.
+  void synchronize(Frontier work);
   // CUDA_ERROR_NOT_READY, unless the program can see the work complete now.
   CUresult query(Frontier work);
 
   // host_memory.cpp
   [[nodiscard]] bool is_pinned(CUdeviceptr address) const;
+  void unpin_all(const Context& owner);
+
+  // legacy_memory.cpp
+  // Maps it into a reservation of its own. 0 when the address space is exhausted.
+  CUdeviceptr place(Mapping mapping);
+
+  // pool_calls.cpp
+  Pool& default_pool(CUdevice ordinal);
+  Pool& current_pool(CUdevice ordinal);
+
+  // stream_ordered.cpp
+  // cuMemFree of the memory of a pool or a graph.
+  void free_stream_ordered(CUdeviceptr start);
+  // What a synchronise gives back.
+  void release_freed_memory();
+  void release_destroyed_pools();
+  // Gives back all that the bank's pools and graphs can. False if that is nothing.
+  bool reclaim(int bank);
+
+  // graph_memory.cpp
+  CUdeviceptr capture_allocation(Stream& on, int gpu, std::size_t size);
+  // False when a GPU has no room for what a launch of the graph allocates.
+  bool reserve_graph_memory(const Graph& graph);
+  // Refuses an operation that uses or frees a graph's allocation outside its life.
+  void check_graph_memory(const Operation& operation);
+  static void follow_graph_memory(const Operation& operation, const Stream& on);
+  // False if nothing was spare.
+  bool trim_graph_memory(int gpu);
 
   // capture.cpp
   // An open capture with a stream of this context, or null.
@@ -158,11 +206,18 @@ class Driver {
   ProcessRecord& record;
   bool initialized = false;
   std::vector<Context> devices;  // by ordinal
+  std::deque<Context> created;   // kept after their end, since threads may have them current
   AddressSpace space;
   Engine engine{space};
   bool engine_has_thread = false;
   std::map<CUdeviceptr, Pinned> pinned;
   std::unordered_map<CUmemGenericAllocationHandle, Handle> handles;
+  std::unordered_map<void*, Array> arrays;  // by CUarray or CUmipmappedArray
+  std::list<Pool> pools;
+  std::array<Pool*, max_gpus> default_pools{};  // by ordinal, made at their first use
+  std::array<Pool*, max_gpus> chosen_pools{};   // by cuDeviceSetMemPool
+  std::vector<CUdeviceptr> freed_mappings;
+  GraphMemory graph_memory;
   std::unordered_map<CUstream, Stream> streams;
   std::unordered_map<CUevent, Event> events;
   std::map<std::uint64_t, Capture> captures;  // those still open

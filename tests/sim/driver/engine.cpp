@@ -15,6 +15,10 @@ void Engine::queue(const std::shared_ptr<Timeline>& timeline, const Frontier& wo
       mapping->work.pending();
       mapping->work.add(timeline, timeline->queued);
     }
+    if (Block* block = space_.find_block(use.address)) {
+      block->work.pending();
+      block->work.add(timeline, timeline->queued);
+    }
   }
   if (!operation.step && operation.time == Microseconds::zero()) return;
   if (operation.eager) eager_.add(timeline, timeline->queued);
@@ -33,9 +37,9 @@ Engine::Retry Engine::run(const Frontier& work) {
   return soonest;
 }
 
-void Engine::abandon(int gpu, const Frontier& work) {
+void Engine::abandon(CUcontext context, const Frontier& work) {
   for (const auto& [timeline, number] : work.marks()) {
-    if (timeline->gpu != gpu) continue;
+    if (timeline->context != context) continue;
     timeline->observed = timeline->queued;
     tasks_.erase(timeline);
   }

@@ -26,8 +26,8 @@ class Engine {
   // These do as much as can be done now.
   Retry run(const Frontier& work);
   Retry run_eager();
-  // The GPU's context is gone or broken. Its part of `work` will never run, and counts as complete.
-  void abandon(int gpu, const Frontier& work);
+  // The context is gone or broken. Its part of `work` will never run, and counts as complete.
+  void abandon(CUcontext context, const Frontier& work);
 
  private:
   struct Task {

@@ -158,7 +158,7 @@ CUresult cuEventQuery(CUevent handle) {
 
 CUresult cuEventSynchronize(CUevent handle) {
   return serve(__func__, Call::event_synchronize, handle, [&](Driver& driver) {
-    driver.wait_for(work_of(driver, awaited_event(driver, handle)));
+    driver.synchronize(work_of(driver, awaited_event(driver, handle)));
   });
 }
 

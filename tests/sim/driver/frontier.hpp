@@ -1,6 +1,8 @@
 // The order of work, as vector clocks.
 #pragma once
 
+#include <cuda.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <map>
@@ -12,7 +14,7 @@ namespace vrampool::sim {
 
 // The work of one stream, numbered from 1. It outlives the stream, as the work does.
 struct Timeline {
-  int gpu = -1;
+  CUcontext context = nullptr;
   std::uint64_t queued = 0;
   std::uint64_t observed = 0;  // the program has seen this much complete
   int holds = 0;
@@ -44,6 +46,14 @@ class Frontier {
   [[nodiscard]] bool held() const {
     return std::ranges::any_of(marks_, [](const auto& mark) {
       return mark.first->holds > 0 && mark.second > mark.first->observed;
+    });
+  }
+
+  // Whether all of `other` is in this set, or has been seen complete.
+  [[nodiscard]] bool covers(const Frontier& other) const {
+    return std::ranges::all_of(other.marks_, [&](const auto& mark) {
+      const auto own = marks_.find(mark.first);
+      return mark.second <= std::max(mark.first->observed, own != marks_.end() ? own->second : 0);
     });
   }
 

@@ -10,10 +10,18 @@ bool Driver::is_pinned(CUdeviceptr address) const {
   return next != pinned.begin() && address - std::prev(next)->first < std::prev(next)->second.size;
 }
 
+void Driver::unpin_all(const Context& owner) {
+  std::erase_if(pinned, [&](const auto& entry) {
+    if (entry.second.context != owner.handle) return false;
+    if (!entry.second.registered) std::free(reinterpret_cast<void*>(entry.first));
+    return true;
+  });
+}
+
 namespace {
 
 void pin(Driver& driver, void* start, std::size_t size, bool registered) {
-  driver.pinned[on_host(start).address] = {size, registered};
+  driver.pinned[on_host(start).address] = {size, registered, driver.current_context().handle};
   driver.spend(for_bytes(driver.costs().pin, size));
 }
 
@@ -25,6 +33,8 @@ bool unpin(Driver& driver, void* start, bool registered) {
   if (entry == driver.pinned.end() || entry->second.registered != registered) return false;
   driver.pinned.erase(entry);
   for (const Context& context : driver.devices) driver.finish(context.all_work);
+  // By index, since another thread may add one during a wait.
+  for (std::size_t i = 0; i < driver.created.size(); ++i) driver.finish(driver.created[i].all_work);
   return true;
 }
 

@@ -135,6 +135,9 @@ void check_peers(Driver& driver, const Context& context, const Operation& operat
   for (const Operation::Use& use : operation.uses) {
     for (const Mapping* mapping : driver.space.covering(use.address, use.size)) {
       const int owner = mapping->allocation->label().bank;
+      if (mapping->kind == Mapping::Kind::managed) continue;
+      require(mapping->kind == Mapping::Kind::plain || owner == context.gpu, "GPU ", context.gpu,
+              " was not given access to the stream-ordered memory at ", Hex{use.address});
       require(mapping->handle != 0 || mapping->imported || owner == context.gpu ||
                   context.peer_enabled[owner],
               "GPU ", context.gpu, " has not enabled peer access to GPU ", owner);
@@ -179,7 +182,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       // The launch succeeds, as on a GPU. It is the later calls that fail.
       driver.record_violation(kernel->name, refusal.reason);
       stream.context->broken = true;
-      driver.engine.abandon(stream.context->gpu, stream.context->all_work);
+      driver.engine.abandon(stream.context->handle, stream.context->all_work);
       return;
     }
     driver.submit(stream, std::move(operation));

@@ -11,6 +11,12 @@ void Operation::check(AddressSpace& space) const {
     const auto needed =
         use.writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
     for (const Mapping* mapping : space.covering(use.address, use.size)) {
+      require(!mapping->freed, Hex{use.address}, " has been freed");
+      if (mapping->kind == Mapping::Kind::pool) {
+        const Block* block = space.find_block(use.address);
+        require(block != nullptr && use.address + use.size <= block->start + block->size, use.size,
+                " bytes at ", Hex{use.address}, " are not in one living allocation of a pool");
+      }
       if ((mapping->access[use.gpu] & needed) != needed) {
         refuse(CUDA_ERROR_INVALID_VALUE, "GPU ", use.gpu, " was not given ",
                use.writes ? "write" : "read", " access to the mapping at ", Hex{mapping->start});

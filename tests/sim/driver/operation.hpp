@@ -12,6 +12,8 @@
 
 namespace vrampool::sim {
 
+struct GraphBlock;
+
 struct Operation {
   struct Use {
     CUdeviceptr address;
@@ -28,8 +30,11 @@ struct Operation {
   Microseconds time{};
   // Something waits for it that is no query and no synchronise, so it cannot be put off.
   bool eager = false;
+  // A graph's memory nodes.
+  std::shared_ptr<GraphBlock> allocates;
+  std::shared_ptr<GraphBlock> frees;
 
-  // Refuses it unless every byte is mapped and open to its GPU.
+  // Refuses it unless every byte is mapped, allocated, and open to its GPU.
   void check(AddressSpace& space) const;
   [[nodiscard]] bool touches(CUdeviceptr start, std::size_t length) const;
 };

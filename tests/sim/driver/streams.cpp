@@ -29,7 +29,7 @@ void Driver::advance(Stream& on) {
   } else if (on.blocking) {
     on.work.merge(streams.at(owner.legacy_stream).work);
   }
-  on.timeline->gpu = owner.gpu;
+  on.timeline->context = owner.handle;
   on.work.add(on.timeline, ++on.timeline->queued);
   on.work.pending();
   owner.all_work.merge(on.work);
@@ -44,7 +44,9 @@ void Driver::submit(Stream& on, Operation operation) {
     on.captured[on.handle] = ++on.capture->members[on.handle];
     return;
   }
+  check_graph_memory(operation);
   advance(on);
+  follow_graph_memory(operation, on);
   engine.queue(on.timeline, on.work, std::move(operation));
 }
 
@@ -56,6 +58,11 @@ void Driver::finish(Frontier work) {
 void Driver::wait_for(Frontier work) {
   finish(work);
   work.observe();
+}
+
+void Driver::synchronize(Frontier work) {
+  wait_for(std::move(work));
+  release_freed_memory();
 }
 
 CUresult Driver::query(Frontier work) {
@@ -116,12 +123,18 @@ CUresult cuStreamQuery(CUstream handle) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
   return serve(__func__, Call::stream_synchronize, handle,
-               [&](Driver& driver) { driver.wait_for(awaited_work(driver, handle)); });
+               [&](Driver& driver) { driver.synchronize(awaited_work(driver, handle)); });
 }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
   return serve(__func__, Call::other, handle,
                [&](Driver& driver) { out(context) = driver.stream(handle).context->handle; });
+}
+
+// There are no green contexts.
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
+  if (green != nullptr) *green = nullptr;
+  return cuStreamGetCtx(handle, context);
 }
 
 CUresult cuStreamGetPriority(CUstream handle, int* priority) {

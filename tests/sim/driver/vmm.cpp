@@ -9,19 +9,9 @@ namespace {
 
 using HandleValue = CUmemGenericAllocationHandle;
 
-int bank_at(Driver& driver, const CUmemLocation& location) {
-  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return driver.device(location.id).gpu;
-  require(location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id == 0,
-          "the location must be a device or host NUMA node 0");
-  if (!driver.hardware().host_numa) {
-    refuse(CUDA_ERROR_NOT_SUPPORTED, "this machine has no HOST_NUMA allocations");
-  }
-  return host_node;
-}
-
 Label label_for(Driver& driver, const CUmemAllocationProp& properties) {
   require(properties.type == CU_MEM_ALLOCATION_TYPE_PINNED, "the type must be PINNED");
-  const int bank = bank_at(driver, properties.location);
+  const int bank = driver.bank_at(properties.location);
   const bool rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
   require(!rdma || (driver.hardware().rdma && bank != host_node),
           "gpuDirectRDMACapable is set where it is not supported");
@@ -156,7 +146,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, std::size_t size, const CUmemAccessDe
     const auto mappings = driver.space.whole_mappings(start, size);
     const std::span all(descriptions, count);
     for (const CUmemAccessDesc& access : all) {
-      const int user = bank_at(driver, access.location);
+      const int user = driver.bank_at(access.location);
       for (Mapping* mapping : mappings) {
         const int owner = mapping->allocation->label().bank;
         if (!driver.reaches(user, owner)) {
@@ -168,7 +158,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, std::size_t size, const CUmemAccessDe
       }
     }
     for (const CUmemAccessDesc& access : all) {
-      const int user = bank_at(driver, access.location);
+      const int user = driver.bank_at(access.location);
       for (Mapping* mapping : mappings) driver.space.set_access(*mapping, user, access.flags);
     }
     driver.spend(driver.costs().set_access * mappings.size() * count);
@@ -178,7 +168,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, std::size_t size, const CUmemAccessDe
 CUresult cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location,
                         CUdeviceptr address) {
   return serve(__func__, Call::other, OnAddress{address}, [&](Driver& driver) {
-    out(flags) = driver.space.at(address).access[bank_at(driver, out(location))];
+    out(flags) = driver.space.at(address).access[driver.bank_at(out(location))];
   });
 }
 

@@ -126,19 +126,26 @@ std::shared_ptr<Allocation> Allocation::from_label(SharedState& state, const Lab
   return std::make_shared<Allocation>(state, label, file.fd());
 }
 
+std::shared_ptr<Allocation> Allocation::uncounted(SharedState& state, std::uint64_t size,
+                                                  int bank) {
+  return std::make_shared<Allocation>(state, Label{.size = size, .bank = bank}, -1);
+}
+
 Allocation::Allocation(SharedState& state, const Label& label, int locked_fd)
-    : state_(state), label_(label) {
-  void* address = mmap(nullptr, label.size, PROT_READ | PROT_WRITE, MAP_SHARED, locked_fd, 0);
+    : state_(state), label_(label), counted_(locked_fd >= 0) {
+  const int flags = MAP_SHARED | (counted_ ? 0 : MAP_ANONYMOUS | MAP_NORESERVE);
+  void* address = mmap(nullptr, label.size, PROT_READ | PROT_WRITE, flags, locked_fd, 0);
   if (address == MAP_FAILED) throw_errno("cannot map an allocation");
   bytes_ = static_cast<std::byte*>(address);
   madvise(address, label.size, MADV_DONTFORK);
   madvise(address, label.size, MADV_RANDOM);  // read-ahead would fill the holes
-  state.holds().add(label.id);
+  if (counted_) state.holds().add(label.id);
 }
 
 Allocation::~Allocation() {
-  state_.holds().remove(label_.id);
+  if (counted_) state_.holds().remove(label_.id);
   munmap(bytes_, label_.size);
+  if (!counted_) return;
   try {
     sweep(state_, label_.bank, label_.id);
   } catch (const std::system_error&) {

@@ -36,7 +36,10 @@ class Allocation {
   static std::shared_ptr<Allocation> from_fd(SharedState& state, int fd);
   // Null when the allocation has died.
   static std::shared_ptr<Allocation> from_label(SharedState& state, const Label& label);
+  // Bytes that take no bank's capacity, and that no other process can have.
+  static std::shared_ptr<Allocation> uncounted(SharedState& state, std::uint64_t size, int bank);
 
+  // An uncounted one has the fd -1.
   Allocation(SharedState& state, const Label& label, int locked_fd);
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
@@ -50,6 +53,7 @@ class Allocation {
   SharedState& state_;
   Label label_;
   std::byte* bytes_;
+  bool counted_;
 };
 
 // The exact total of a bank's living allocations. It visits each one.

@@ -14,6 +14,12 @@ namespace {
 
 thread_local CUresult last_error = CUDA_SUCCESS;
 
+// By device. Threads that race retain a context twice, which does no harm: only a reset ends it.
+std::array<std::atomic<CUcontext>, max_gpus> retained;
+// Those that cudaDeviceReset has ended. Threads still have them current.
+std::array<std::atomic<CUcontext>, max_gpus> ended;
+std::atomic<bool> any_ended;
+
 // cudaDeviceProp, whose layout is fixed for libcudart.so.13.
 struct DeviceProperties {
   std::array<char, 256> name;
@@ -70,6 +76,37 @@ CUresult set_device(int device) {
   return result != CUDA_SUCCESS ? result : DRIVER(cuCtxSetCurrent)(context);
 }
 
+// The device whose primary context this is, if it has ever been reset. Otherwise no_gpu.
+int ended_device(CUcontext context) {
+  for (int device = 0; any_ended && context != nullptr && device < max_gpus; ++device) {
+    if (ended[device] == context) return device;
+  }
+  return no_gpu;
+}
+
+CUresult current_device(int* device) {
+  CUcontext current = nullptr;
+  if (any_ended && DRIVER(cuCtxGetCurrent)(&current) == CUDA_SUCCESS) {
+    *device = ended_device(current);
+    if (*device != no_gpu) return CUDA_SUCCESS;
+  }
+  *device = 0;
+  const CUresult result = DRIVER(cuCtxGetDevice_v2)(device, nullptr);
+  return result == CUDA_ERROR_INVALID_CONTEXT ? CUDA_SUCCESS : result;
+}
+
+CUresult reset_device() {
+  int device = 0;
+  CUresult result = current_device(&device);
+  if (result == CUDA_SUCCESS) result = DRIVER(cuDevicePrimaryCtxReset)(device);
+  if (result != CUDA_SUCCESS) return result;
+  auto* const context = retained[device].exchange(nullptr);
+  if (context == nullptr) return CUDA_SUCCESS;
+  ended[device] = context;
+  any_ended = true;
+  return DRIVER(cuDevicePrimaryCtxRelease)(device);
+}
+
 const char* error_text(CUresult (*look_up)(CUresult, const char**), CUresult error) {
   const char* text = nullptr;
   return look_up(error, &text) == CUDA_SUCCESS ? text : "unrecognized error code";
@@ -90,8 +127,6 @@ CUresult ensure_driver() {
 }
 
 CUresult primary_context(int device, CUcontext* context) {
-  // Threads that race here retain it twice, which does no harm to a context that is never released.
-  static std::array<std::atomic<CUcontext>, max_gpus> retained;
   if (device < 0 || device >= max_gpus) return CUDA_ERROR_INVALID_DEVICE;
   *context = retained[device];
   if (*context != nullptr) return CUDA_SUCCESS;
@@ -104,7 +139,10 @@ CUresult ensure_context() {
   CUcontext current = nullptr;
   CUresult result = ensure_driver();
   if (result == CUDA_SUCCESS) result = DRIVER(cuCtxGetCurrent)(&current);
-  return result != CUDA_SUCCESS || current != nullptr ? result : set_device(0);
+  if (result != CUDA_SUCCESS) return result;
+  if (current == nullptr) return set_device(0);
+  const int device = ended_device(current);
+  return device == no_gpu ? CUDA_SUCCESS : primary_context(device, &current);
 }
 
 }  // namespace vrampool::sim
@@ -132,6 +170,11 @@ CUresult cudaGetDriverEntryPointByVersion(const char* name, void** function, uns
                      status);
 }
 
+CUresult cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags,
+                                 CUdriverProcAddressQueryResult* status) {
+  return cudaGetDriverEntryPointByVersion(name, function, driver_version, flags, status);
+}
+
 CUresult cudaGetDeviceCount(int* count) {
   *count = 0;
   return with_driver(DRIVER(cuDeviceGetCount), count);
@@ -139,13 +182,9 @@ CUresult cudaGetDeviceCount(int* count) {
 
 CUresult cudaSetDevice(int device) { return with_driver(set_device, device); }
 
-CUresult cudaGetDevice(int* device) {
-  return with_driver([&] {
-    *device = 0;
-    const CUresult result = DRIVER(cuCtxGetDevice_v2)(device, nullptr);
-    return result == CUDA_ERROR_INVALID_CONTEXT ? CUDA_SUCCESS : result;
-  });
-}
+CUresult cudaGetDevice(int* device) { return with_driver(current_device, device); }
+
+CUresult cudaDeviceReset() { return with_driver(reset_device); }
 
 CUresult cudaGetDeviceProperties(DeviceProperties* properties, int device) {
   return with_driver(describe, properties, device);

@@ -9,7 +9,7 @@ namespace {
 
 // cudaPointerAttributes
 struct PointerAttributes {
-  enum Type : int { unregistered, host, device } type;
+  enum Type : int { unregistered, host, device, managed } type;
   int ordinal;
   const void* device_pointer;
   const void* host_pointer;
@@ -25,6 +25,28 @@ extern "C" {
 CUresult cudaMalloc(void** pointer, std::size_t size) {
   *pointer = nullptr;
   return size == 0 ? CUDA_SUCCESS : with_context(DRIVER(cuMemAlloc), as_address(pointer), size);
+}
+
+CUresult cudaMallocPitch(void** pointer, std::size_t* pitch, std::size_t width,
+                         std::size_t height) {
+  *pointer = nullptr;
+  *pitch = 0;
+  if (width == 0 || height == 0) return CUDA_SUCCESS;
+  return with_context(DRIVER(cuMemAllocPitch), as_address(pointer), pitch, width, height, 4U);
+}
+
+CUresult cudaMallocManaged(void** pointer, std::size_t size, unsigned flags) {
+  return with_context(DRIVER(cuMemAllocManaged), as_address(pointer), size, flags);
+}
+
+CUresult cudaMallocAsync(void** pointer, std::size_t size, CUstream stream) {
+  *pointer = nullptr;
+  if (size == 0) return CUDA_SUCCESS;
+  return with_context(DRIVER(cuMemAllocAsync), as_address(pointer), size, stream);
+}
+
+CUresult cudaFreeAsync(void* pointer, CUstream stream) {
+  return with_context(DRIVER(cuMemFreeAsync), address_of(pointer), stream);
 }
 
 CUresult cudaFree(void* pointer) { return with_context(DRIVER(cuMemFree), address_of(pointer)); }
@@ -60,8 +82,12 @@ CUresult cudaPointerGetAttributes(PointerAttributes* attributes, const void* poi
     int device = 0;
     CUresult result = ask(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
     if (result == CUDA_SUCCESS) result = ask(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+    int managed = 0;
+    if (result == CUDA_SUCCESS) result = ask(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED);
     if (result != CUDA_SUCCESS) {
       *attributes = {PointerAttributes::unregistered, CU_DEVICE_INVALID, nullptr, pointer};
+    } else if (managed != 0) {
+      *attributes = {PointerAttributes::managed, device, pointer, pointer};
     } else if (type == CU_MEMORYTYPE_HOST) {
       *attributes = {PointerAttributes::host, device, pointer, pointer};
     } else {

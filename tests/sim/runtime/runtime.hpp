@@ -38,7 +38,7 @@ class LazyKernel {
 // Keeps an error for cudaGetLastError, and returns it.
 CUresult note(CUresult result);
 
-// The device's primary context, which the runtime retains for good at its first use.
+// The device's primary context, which the runtime retains from its first use to a reset.
 CUresult primary_context(int device, CUcontext* context);
 
 CUresult ensure_driver();

@@ -1,6 +1,7 @@
 vrampool_test(sim_tests
-  SOURCES costs_test.cpp kernels_test.cpp machine_test.cpp memory_test.cpp work_test.cpp
-  LIBRARIES sim_control sim_cuda sim_nvml GTest::gmock)
+  SOURCES context_memory_test.cpp costs_test.cpp kernels_test.cpp machine_test.cpp memory_test.cpp
+          pools_test.cpp runtime_test.cpp work_test.cpp
+  LIBRARIES sim_control sim_cuda sim_nvml sim_runtime GTest::gmock)
 
 # A sanitized library cannot be preloaded into a plain Python.
 if(NOT VRAMPOOL_SANITIZE)

@@ -1,0 +1,47 @@
+// The simulated runtime's memory calls.
+#include "tests/sim/selftest/fixture.hpp"
+
+extern "C" {
+CUresult cudaSetDevice(int device);
+CUresult cudaGetDevice(int* device);
+CUresult cudaDeviceReset();
+CUresult cudaDeviceSynchronize();
+CUresult cudaMallocPitch(void** pointer, std::size_t* pitch, std::size_t width, std::size_t height);
+CUresult cudaMallocManaged(void** pointer, std::size_t size, unsigned flags);
+CUresult cudaMallocAsync(void** pointer, std::size_t size, CUstream stream);
+CUresult cudaFreeAsync(void* pointer, CUstream stream);
+CUresult cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags,
+                                 CUdriverProcAddressQueryResult* status);
+}
+
+namespace vrampool::sim {
+namespace {
+
+using SimRuntime = SimDriver;
+
+// One test, since the runtime keeps its contexts for the life of the process.
+TEST_F(SimRuntime, AResetFreesWhatTheContextHadAndTheNextCallStartsAnother) {
+  void* pointer = nullptr;
+  void* pooled = nullptr;
+  std::size_t pitch = 0;
+  EXPECT_OK(cudaSetDevice(1));
+  EXPECT_OK(cudaMallocPitch(&pointer, &pitch, 1000, 2048));
+  EXPECT_OK(cudaMallocManaged(&pointer, mib, CU_MEM_ATTACH_GLOBAL));
+  EXPECT_OK(cudaMallocAsync(&pooled, mib, nullptr));
+  EXPECT_EQ(machine.bytes_in_use(1), 34 * mib);
+
+  EXPECT_OK(cudaDeviceReset());
+  EXPECT_EQ(machine.bytes_in_use(1), 32 * mib);
+  int device = 0;
+  EXPECT_OK(cudaGetDevice(&device));
+  EXPECT_EQ(device, 1);
+  EXPECT_OK(cudaFreeAsync(pooled, nullptr));
+  EXPECT_OK(cudaDeviceSynchronize());
+  EXPECT_EQ(machine.bytes_in_use(1), 0);
+
+  EXPECT_OK(cudaGetDriverEntryPoint("cuMemAlloc", &pointer, 0, nullptr));
+  EXPECT_EQ(pointer, reinterpret_cast<void*>(&cuMemAlloc));
+}
+
+}  // namespace
+}  // namespace vrampool::sim
