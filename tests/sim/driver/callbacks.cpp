@@ -23,7 +23,8 @@ Operation callback(std::function<void()> function) {
                 });
                 return false;
               },
-          .eager = true};
+          .eager = true,
+          .signals = true};
 }
 
 }  // namespace

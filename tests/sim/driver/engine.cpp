@@ -72,6 +72,7 @@ Engine::Retry Engine::run(Timeline& timeline, Task& task) {
       start = std::max(start, other->free_at);
     }
     task.start = start;
+    if (task.operation.signals) task.work.signal();
   }
   const TimePoint end = after(*task.start, task.operation.time);
   if (Clock::now() < end) return end;

@@ -16,7 +16,8 @@ namespace vrampool::sim {
 struct Timeline {
   CUcontext context = nullptr;
   std::uint64_t queued = 0;
-  std::uint64_t observed = 0;  // the program has seen this much complete
+  std::uint64_t observed = 0;   // the program has seen this much complete
+  std::uint64_t signalled = 0;  // a host function has begun behind this much
   int holds = 0;
   TimePoint free_at;  // when the latest of its work that has run ended
 };
@@ -49,12 +50,19 @@ class Frontier {
     });
   }
 
-  // Whether all of `other` is in this set, or has been seen complete.
+  // Whether all of `other` is in this set, or the program can know that it is complete.
   [[nodiscard]] bool covers(const Frontier& other) const {
     return std::ranges::all_of(other.marks_, [&](const auto& mark) {
       const auto own = marks_.find(mark.first);
-      return mark.second <= std::max(mark.first->observed, own != marks_.end() ? own->second : 0);
+      const std::uint64_t known = std::max(mark.first->observed, mark.first->signalled);
+      return mark.second <= known || (own != marks_.end() && mark.second <= own->second);
     });
+  }
+
+  void signal() {
+    for (const auto& [timeline, number] : marks_) {
+      timeline->signalled = std::max(timeline->signalled, number);
+    }
   }
 
   void observe() {

@@ -30,6 +30,8 @@ struct Operation {
   Microseconds time{};
   // Something waits for it that is no query and no synchronise, so it cannot be put off.
   bool eager = false;
+  // Its start tells the program that the work before it is complete.
+  bool signals = false;
   // A graph's memory nodes.
   std::shared_ptr<GraphBlock> allocates;
   std::shared_ptr<GraphBlock> frees;

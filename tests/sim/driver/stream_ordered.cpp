@@ -56,11 +56,12 @@ void Driver::free_stream_ordered(CUdeviceptr start) {
   if (Mapping& mapping = space.at(start); mapping.kind == Mapping::Kind::graph) {
     GraphBlock& block = *graph_memory.block_from(start);
     require(block.allocated, Hex{start}, " is not allocated");
-    require(!mapping.work.pending(), "work is pending on ", Hex{start}, no_wait);
+    require(Frontier{}.covers(mapping.work), "work is pending on ", Hex{start}, no_wait);
     block.allocated = false;
     return;
   }
-  require(!block_from(*this, start).work.pending(), "work is pending on ", Hex{start}, no_wait);
+  require(Frontier{}.covers(block_from(*this, start).work), "work is pending on ", Hex{start},
+          no_wait);
   pool_of(*this, start).free(start, nullptr, {});
   release_destroyed_pools();
 }

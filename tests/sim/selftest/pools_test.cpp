@@ -1,4 +1,6 @@
 // Stream-ordered memory: that of pools, and that of graphs.
+#include <semaphore>
+
 #include "tests/sim/selftest/fixture.hpp"
 
 namespace vrampool::sim {
@@ -137,6 +139,17 @@ TEST_F(SimPools, AFreeMustBeBehindEveryUseAndBeforeNone) {
   EXPECT_OK(cuMemFree(start));
   EXPECT_REFUSED(queue_work(stream, start, mib), "one living allocation");
   EXPECT_REFUSED(cuMemFreeAsync(start, stream), "has been freed");
+}
+
+TEST_F(SimPools, AHostFunctionShowsThatTheUsesBeforeItAreOver) {
+  const CUdeviceptr start = take(mib);
+  static std::binary_semaphore called{0};
+  EXPECT_OK(queue_work(stream, start, mib));
+  EXPECT_OK(cuLaunchHostFunc(
+      stream, [](void*) { called.release(); }, nullptr));
+  called.acquire();
+  EXPECT_OK(cuMemFreeAsync(start, new_stream()));
+  EXPECT_OK(cuCtxSynchronize());
 }
 
 TEST_F(SimPools, PlainMemoryThatIsFreedInAStreamGoesAtASynchronise) {
