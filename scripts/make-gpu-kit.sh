@@ -11,7 +11,8 @@ limit_mib=40
 programs=(bin/{vrampoold,vrampool,vrampool-sim,integration_tests,test_client}
   bin/{failure_tests,busy_client,segment_tests}
   bin/{contract_tests,fault_tests,gpu_allocators,gpu_probe,gpu_peer})
-libraries=(lib/libvrampool.so{,.0} sim/{libcuda.so.1,libnvidia-ml.so.1,libvrampool-sim-runtime.so})
+libraries=(lib/libvrampool.so{,.0} lib/libvrampool-{preload,counter}.so
+  sim/{libcuda.so.1,libnvidia-ml.so.1,libvrampool-sim-runtime.so})
 # glibc must match the target's loader, and the driver its kernel module.
 left_to_the_target='^(lib(c|m|dl|rt|pthread|resolv|cuda|nvidia-ml)\.so|ld-linux)'
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import allocators
 import placement
 import pool
+import preload
 import report
 import weights
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights")
+PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights", "preload")
 
 
 def say(doing: str) -> None:
@@ -56,6 +57,9 @@ def main() -> None:
     if "weights" in arguments.only:
         say("starting workers on one model")
         rows += report.weights_rows(weights.measure())
+    if "preload" in arguments.only:
+        say("timing the preload")
+        rows += report.preload_rows(preload.measure())
     print(report.table(rows))
 
 

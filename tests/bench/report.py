@@ -213,6 +213,25 @@ def weights_rows(figures: dict[str, Any]) -> list[Row]:
     ]
 
 
+def preload_rows(figures: dict[str, Any]) -> list[Row]:
+    def added(what: str, key: str, most: float | None, unit: float = 1) -> Row:
+        bare, ours = (figures[key][side] / unit for side in ("bare", "ours"))
+        cells = [f"{ours - bare:+.1f} on {bare:.1f}"]
+        return (
+            row(what, cells, f"under +{most:g}", ours - bare < most) if most else row(what, cells)
+        )
+
+    return [
+        added("A wrapped call by a link, ns", "linked", 10),
+        added("By cuGetProcAddress, ns", "looked_up", 10),
+        added("The same with 8 threads, ns", "threads", 10),
+        added("A counted cuMemAlloc that has credit, ns", "allocation", 100),
+        added("Its cuMemFree, ns", "free", None),
+        added("A counted cuMemAllocAsync, ns", "pool", 100),
+        added("A process that never starts CUDA, us", "start", 1000, unit=1000),
+    ]
+
+
 def table(rows: Sequence[Sequence[str]], headings: Sequence[str] = HEADINGS) -> str:
     """In Markdown, aligned so that it reads on a terminal too."""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]

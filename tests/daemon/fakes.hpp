@@ -77,7 +77,9 @@ class FakeBackend final : public Backend {
   Result<Handle> create(int device, Bytes size, Sharing sharing) override;
   Result<Handle> create_pinned(int device, Bytes size) override;
   Result<UniqueFd> export_fd(const Handle& handle) override;
-  Result<std::optional<Bytes>> used(int) override { return std::optional<Bytes>{}; }
+  Result<std::optional<Bytes>> used(int device) override {
+    return device == 0 ? std::optional{in_use.load()} : std::nullopt;
+  }
 
   Result<Reservation> reserve(Bytes, Address) override { return unused(); }
   Result<Mapping> map(int, Address, Bytes, const UniqueFd&) override { return unused(); }
@@ -102,6 +104,8 @@ class FakeBackend final : public Backend {
   std::array<std::atomic<int>, 2> refusals{};
   std::array<std::atomic<int>, 2> created{};
   std::atomic<int> handles = 0;
+  // What NVML would say of the first device.
+  std::atomic<Bytes> in_use{};
 
  private:
   static Error unused() { return {Status::unsupported, "The daemon makes no such call."}; }

@@ -32,7 +32,7 @@ TEST_P(EachKind, IsTheJobsAtOnceObeysItsLimitAndIsGoneWhenFreed) {
   program.drop(block);
   program.must("sync");
   // No call shows that a stream-ordered pool has shrunk.
-  if (GetParam() == "async") ASSERT_EVENTUALLY(program.counted() == 32_MiB);
+  ASSERT_EVENTUALLY(GetParam() != "async" || program.counted() == 32_MiB);
   EXPECT_EQ(program.counted(), 32_MiB);
   EXPECT_EQ(program.shown().usage.idle, 64_MiB);
 }

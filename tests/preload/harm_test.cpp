@@ -15,7 +15,7 @@ TEST_F(NoHarm, TheLoaderAnswersAsItDoesWithoutUs) {
   const Outcome bare = Process{command, daemon.environment()}.wait();
   ASSERT_TRUE(mentions(bare.out, {"by default, cuInit: missing", "allocation: 0"}));
   // A sanitizer's own dlsym would be the caller.
-  if (!SANITIZED) ASSERT_TRUE(mentions(bare.out, {"its_own: 1", "driver_next: 1"}));
+  ASSERT_TRUE(SANITIZED || mentions(bare.out, {"its_own: 1", "driver_next: 1"}));
   const Outcome ours = Process{command, daemon.environment() + preloaded}.wait();
   EXPECT_TRUE(exits(ours, 0));
   EXPECT_EQ(ours.out + ours.err, bare.out + bare.err);

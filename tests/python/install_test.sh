@@ -24,6 +24,9 @@ for requirement in "$@"; do
     set -x
     vrampoold --version
     python -c 'import ctypes, vrampool._paths as paths; ctypes.CDLL(paths.PLUGGABLE)'
+    LD_PRELOAD=$packages/vrampool/native/lib/libvrampool-preload.so python -c \
+      'import ctypes, vrampool._paths as paths; ctypes.CDLL(None).vrampool_preload_calls(b"cuInit")
+ctypes.CDLL(paths.PREFIX / "lib/libvrampool-counter.so")'
     ldd "$packages"/vrampool/native/{bin,lib}/* > libraries
     if grep -F -e "$root/build" -e 'not found' libraries; then exit 1; fi
     stock=$("${trainer[@]}" | losses)

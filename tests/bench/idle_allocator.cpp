@@ -1,0 +1,11 @@
+// A cuMemAlloc that only gives out addresses. The simulation's makes a file, which would hide what
+// the counting costs.
+#include <cuda.h>
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  static CUdeviceptr next = 0;
+  *address = next += bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr /*address*/) { return CUDA_SUCCESS; }
