@@ -22,8 +22,8 @@ sim_library(sim_cuda cuda
   driver/address_space.cpp driver/arrays.cpp driver/callbacks.cpp driver/capture.cpp
   driver/contexts.cpp driver/copies.cpp driver/devices.cpp driver/driver.cpp driver/engine.cpp
   driver/entry_points.cpp driver/errors.cpp driver/events.cpp driver/graph_memory.cpp
-  driver/host_memory.cpp driver/kernels.cpp driver/legacy_memory.cpp driver/operation.cpp
-  driver/per_thread.cpp driver/pool.cpp driver/pool_calls.cpp driver/serve.cpp
+  driver/host_memory.cpp driver/kernels.cpp driver/legacy_memory.cpp driver/not_simulated.cpp
+  driver/operation.cpp driver/per_thread.cpp driver/pool.cpp driver/pool_calls.cpp driver/serve.cpp
   driver/stream_ordered.cpp driver/streams.cpp driver/vmm.cpp)
 include(cuda_versions.cmake)
 target_link_libraries(sim_cuda PRIVATE cuda_versions)
@@ -35,9 +35,15 @@ sim_library(sim_runtime vrampool-sim-runtime
   runtime/streams.cpp)
 target_link_libraries(sim_runtime PRIVATE ${CMAKE_DL_LIBS})
 
+# Its file has another name than its soname, so that only a program that asks for it gets it.
+sim_library(sim_cudart vrampool-sim-cudart runtime/soname.cpp)
+set_target_properties(sim_cudart PROPERTIES NO_SONAME ON)
+target_link_options(sim_cudart PRIVATE LINKER:-soname,libcudart.so.13 LINKER:--no-as-needed)
+target_link_libraries(sim_cudart PRIVATE sim_runtime)
+
 add_library(sim_control STATIC control.cpp costs.cpp)
 target_link_libraries(sim_control PUBLIC sim_machine ${CMAKE_DL_LIBS})
-add_dependencies(sim_control sim_cuda sim_nvml sim_runtime)
+add_dependencies(sim_control sim_cuda sim_cudart sim_nvml sim_runtime)
 
 find_package(CLI11 REQUIRED)
 add_executable(vrampool-sim vrampool_sim.cpp)

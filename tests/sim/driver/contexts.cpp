@@ -178,6 +178,14 @@ CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nul
 
 CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
 
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  return serve(__func__, Call::other, {}, [&](Driver& driver) {
+    driver.current_context();
+    if (least != nullptr) *least = 0;
+    if (greatest != nullptr) *greatest = -5;
+  });
+}
+
 // It has no bearing on VMM mappings, which get their access from cuMemSetAccess alone.
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   return serve(__func__, Call::other, {}, [&](Driver& driver) {

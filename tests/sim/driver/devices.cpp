@@ -154,6 +154,13 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   });
 }
 
+CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice device) {
+  return serve(__func__, Call::device_query, OnDevice{device}, [&](Driver& driver) {
+    require(length > 0, "the length must be positive");
+    std::snprintf(&out(id), length, "0000:%02X:00.0", pci_bus(driver.device(device).gpu));
+  });
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return serve(__func__, Call::device_query, OnDevice{device}, [&](Driver& driver) {
     require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX, "no attribute ", attribute);

@@ -1,4 +1,6 @@
-// The simulated runtime's memory calls.
+// The simulated runtime's memory calls, and what third-party libraries need to find.
+#include <dlfcn.h>
+
 #include "tests/sim/selftest/fixture.hpp"
 
 extern "C" {
@@ -41,6 +43,18 @@ TEST_F(SimRuntime, AResetFreesWhatTheContextHadAndTheNextCallStartsAnother) {
 
   EXPECT_OK(cudaGetDriverEntryPoint("cuMemAlloc", &pointer, 0, nullptr));
   EXPECT_EQ(pointer, reinterpret_cast<void*>(&cuMemAlloc));
+}
+
+TEST(SimRuntimeSoname, OnceItIsLoadedOpeningNvidiasRuntimeGivesTheSimulatedOne) {
+  ASSERT_NE(dlopen((library_folder() / "libvrampool-sim-cudart.so").c_str(), RTLD_NOW), nullptr);
+  EXPECT_EQ(dlsym(dlopen("libcudart.so.13", RTLD_NOW), "cudaDeviceReset"),
+            reinterpret_cast<void*>(&cudaDeviceReset));
+}
+
+TEST_F(SimRuntime, ACallThatIsNotSimulatedSaysSoAndIsNoViolation) {
+  CUlibrary library = nullptr;
+  EXPECT_EQ(cuLibraryLoadData(&library, "", nullptr, nullptr, 0, nullptr, nullptr, 0),
+            CUDA_ERROR_NOT_SUPPORTED);
 }
 
 }  // namespace
