@@ -16,7 +16,7 @@ FOR_TESTS = -DVRAMPOOL_TESTS=ON -DVRAMPOOL_CHECKS=$(CHECKS)
 
 .PHONY: build demo build-tests venv test bench gpu-kit asan ubsan tsan fuzz lint format clean help
 .PHONY: bench-sharing package deb wheel test-guest test-pip test-newest-torch test-gpu-kit dashboard
-.PHONY: test-upstream test-models
+.PHONY: test-upstream test-models test-third-party
 .NOTPARALLEL:
 
 build: ## The daemon, the command, the library and the simulation, in build/
@@ -108,6 +108,13 @@ test-upstream: build-tests ## PyTorch's own tests of its allocator, with and wit
 
 test-models: build-tests ## Shared weights with real models from Hugging Face (2 GB of downloads)
 	TEST_REAL_MODELS=1 .venv/bin/python -m pytest tests/python/test_models.py
+
+test-third-party: build-tests ## Numba and JAX under the preload, on the simulation (1.3 GB)
+	python3 -m venv .deps/third-party
+	.deps/third-party/bin/pip install --quiet --disable-pip-version-check \
+	  --requirement tests/python/third_party/requirements.txt
+	THIRD_PARTY_PYTHON="$(CURDIR)/.deps/third-party/bin/python" \
+	  .venv/bin/python -m pytest tests/python/test_preload.py
 
 dashboard: ## Generate the Grafana dashboard
 	@$(INSTALL) lint

@@ -39,13 +39,16 @@ Result<std::unique_ptr<Counter>> Counter::join() {
   return std::unique_ptr<Counter>{new Counter{queries, std::move(connection)}};
 }
 
-void Counter::start(std::atomic<bool>& stirred) {
+void Counter::start(std::atomic<bool>& stirred, void (*on_own_thread)()) {
   // By this the daemon tells a program that was refused memory and failed from one that was
   // probing.
   for (int device = 0; device < device_count(); ++device)
     connection_->stats_slot(device).publish(Exit::untold);
   connection_->start(std::bind_front(&Counter::on_reclaim, this));
-  start_thread("vrampool-credit", [this, &stirred] { watch(stirred); }).detach();
+  start_thread("vrampool-credit", [this, &stirred, on_own_thread] {
+    on_own_thread();
+    watch(stirred);
+  }).detach();
 }
 
 void Counter::on_exit(int status) {
@@ -74,7 +77,6 @@ void Counter::on_reclaim(const std::string& uuid, Bytes bytes) {
 // ---- What changes with no call to show it
 
 void Counter::watch(std::atomic<bool>& stirred) {
-  is_inside = true;
   TimePoint looked_at = Clock::now();
   TimePoint swept_at = looked_at;
   while (connection_->channel().rest(read_pools() ? period_with_pools : period)) {

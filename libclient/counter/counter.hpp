@@ -8,16 +8,12 @@
 
 namespace vrampool::counter {
 
-// Whether this thread is at work for the counter. Its calls then go straight to the driver: another
-// preload, or a profiler's callback, can lead back into a hook.
-inline thread_local bool is_inside = false;
-
 // Thread-safe. Once it has started it lasts as long as the process.
 class Counter {
  public:
   static Result<std::unique_ptr<Counter>> join();
-  // `stirred` is the preload's.
-  void start(std::atomic<bool>& stirred);
+  // `stirred` is the preload's. `on_own_thread` is the first that the counter's thread calls.
+  void start(std::atomic<bool>& stirred, void (*on_own_thread)());
   // From exit(): the driver is about to be shut down.
   void on_exit(int status);
 

@@ -12,6 +12,7 @@ std::atomic<Counter*> joined;
 // The process stays uncounted.
 std::atomic<bool> is_off;
 std::atomic<std::atomic<bool>*> stirred;
+std::atomic<bool& (*)()> thread_flag;
 
 void give_up(const char* reason) {
   if (is_off.exchange(true)) return;
@@ -35,7 +36,7 @@ void give_up(const char* reason) {
         if (Counter* ending = joined) ending->on_exit(status);
       },
       nullptr);
-  counter->start(*stirred);
+  counter->start(*stirred, [] { is_inside() = true; });
   return counter;
 } catch (const std::exception& failure) {
   give_up(failure.what());
@@ -52,6 +53,8 @@ void give_up(const char* reason) {
 
 }  // namespace
 
+bool& is_inside() { return thread_flag.load()(); }
+
 Counter* process_counter() {
   Counter* counter = joined.load(std::memory_order_acquire);
   return counter != nullptr || is_off ? counter : join();
@@ -62,6 +65,7 @@ Counter* process_counter() {
 void vrampool_counter_attach(vrampool::preload::Switchboard switchboard) {
   using namespace vrampool::counter;
   stirred = switchboard.stirred;
+  thread_flag = switchboard.thread_flag;
   for (const auto hook_some : {hook_blocks, hook_devices, hook_pools, hook_vmm})
     hook_some(switchboard);
 }

@@ -13,6 +13,10 @@ namespace vrampool::counter {
 // It joins the job at the first call. Null if that has failed, and in a forked child.
 Counter* process_counter();
 
+// Whether this thread is at work for the counter. Its calls then go straight to the driver: another
+// preload, or a profiler's callback, can lead back into a hook.
+bool& is_inside();
+
 template <auto function>
 struct Hook;
 
@@ -23,7 +27,7 @@ struct Hook<function> {
                 "The preload's stubs move five registers.");
 
   static CUresult call(CUresult (*real)(Arguments...), Arguments... arguments) try {
-    bool& inside = is_inside;
+    bool& inside = is_inside();
     if (inside) return real(arguments...);
     inside = true;
     const ScopeExit leave{[&] { inside = false; }};

@@ -22,6 +22,11 @@ void hook(const char* symbol, void* function) {
   if (const std::optional<Entry> entry = entry_named(symbol)) preload_hooks[*entry] = function;
 }
 
+bool& thread_flag() {
+  [[gnu::tls_model("initial-exec")]] static thread_local bool flag = false;
+  return flag;
+}
+
 void load_counter() {
   Dl_info self{};
   dladdr(names, &self);
@@ -33,7 +38,8 @@ void load_counter() {
   void* counter = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* attach = counter != nullptr ? libcs_dlsym()(counter, "vrampool_counter_attach") : nullptr;
   if (attach != nullptr) {
-    reinterpret_cast<decltype(&vrampool_counter_attach)>(attach)({hook, &preload_stirred});
+    reinterpret_cast<decltype(&vrampool_counter_attach)>(attach)(
+        {hook, &preload_stirred, thread_flag});
   } else {
     std::fprintf(
         stderr, "vrampool: this process's GPU memory is not counted: %s. Install vrampool again.\n",

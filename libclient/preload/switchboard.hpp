@@ -10,6 +10,9 @@ struct Switchboard {
   void (*hook)(const char* symbol, void* function);
   // Every call of the driver sets it.
   std::atomic<bool>* stirred;
+  // A flag of the calling thread's. One in a library that is loaded late would be allocated at each
+  // thread's first use, and GCC 12's LeakSanitizer can crash on those.
+  bool& (*thread_flag)();
 };
 
 }  // namespace vrampool::preload

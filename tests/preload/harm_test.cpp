@@ -93,7 +93,7 @@ TEST_F(NoHarm, TheLibrarysOwnCallsAndADaemonsAreNotCounted) {
   const Outcome outcome =
       daemon.cli({"run", "--preload", "--job", "outer", "--", program("vrampool"), "run",
                   "--standalone", "--", program("vrampool"), "replay", "--verify",
-                  daemon.folder().write("trace", "a 1 67108864\nf 1\n")});
+                  daemon.folder().write("trace", "a 1 67108864 0\nf 1\n")});
   EXPECT_TRUE(exits(outcome, 0));
   EXPECT_EQ(metric(daemon.metrics(), "vrampool_device_grants_total"), 0);
 }

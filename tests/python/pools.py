@@ -85,10 +85,11 @@ class Pool:
         words = ("run", *options, "--", sys.executable, *arguments)
         return self.command(*words, check=check, **variables)
 
-    def start(self, *arguments, options=()):
-        words = [BIN / "vrampool", "run", *options, "--", sys.executable, *arguments]
+    def start(self, *arguments, options=(), python=sys.executable, **variables):
+        words = [BIN / "vrampool", "run", *options, "--", python, *arguments]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(list(map(str, words)), env=self.environment, text=True, **pipes)
+        environment = self.environment | variables
+        return subprocess.Popen(list(map(str, words)), env=environment, text=True, **pipes)
 
     def python(self, *arguments, check=True, **variables):
         """Python on the same machine, not under `vrampool run`."""
