@@ -120,6 +120,10 @@ void Books::change(int device, Bytes from, Bytes to) {
   });
 }
 
+void Books::count_allocations(int device, uint64_t count) {
+  update(device, [&](Account& account) { account.allocations += count; });
+}
+
 // ---- Frees
 
 std::optional<Block> Books::begin_free(Address key) {

@@ -57,6 +57,7 @@ class Books {
   void add_managed(Address key, const Block& block);
   // For memory that the driver takes and gives back by itself.
   void change(int device, Bytes from, Bytes to);
+  void count_allocations(int device, uint64_t count);
 
   // ---- Frees
 

@@ -13,6 +13,8 @@ void Contexts::add(CUcontext context, int device) {
 std::optional<int> Contexts::remove(CUcontext context) {
   const Lock lock{mutex_};
   const auto entry = made_.extract(context);
+  // Another device's may get its address.
+  if (entry) of_streams_.at(entry.mapped()) = nullptr;
   return entry ? std::optional{entry.mapped()} : std::nullopt;
 }
 
@@ -23,18 +25,24 @@ CUcontext Contexts::current_if_made() const {
   return made_.contains(context) ? context : nullptr;
 }
 
-std::optional<int> Contexts::device_of(CUstream stream) const {
-  CUcontext context = nullptr;
-  const bool is_default =
-      stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  if (!is_default && (cu_.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS ||
-                      cu_.cuCtxPushCurrent(context) != CUDA_SUCCESS)) {
-    return std::nullopt;
-  }
+std::optional<int> Contexts::device_of(CUstream stream) {
   CUdevice device = 0;
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+    return cu_.cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional{device} : std::nullopt;
+  }
+  CUcontext context = nullptr;
+  if (cu_.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS) return std::nullopt;
+  const auto known =
+      std::ranges::find(of_streams_, context, [](const auto& each) { return each.load(); });
+  if (known != of_streams_.end()) return static_cast<int>(known - of_streams_.begin());
+
+  if (cu_.cuCtxPushCurrent(context) != CUDA_SUCCESS) return std::nullopt;
   const CUresult found = cu_.cuCtxGetDevice(&device);
-  if (!is_default) cu_.cuCtxPopCurrent(&context);
-  return found == CUDA_SUCCESS ? std::optional{device} : std::nullopt;
+  CUcontext popped = nullptr;
+  cu_.cuCtxPopCurrent(&popped);
+  if (found != CUDA_SUCCESS) return std::nullopt;
+  of_streams_.at(device) = context;
+  return device;
 }
 
 bool Contexts::has_primary(int device) const {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/mutex.hpp"
+#include "ipc/stats_page.hpp"
 #include "libclient/counter/queries.hpp"
 
 namespace vrampool::counter {
@@ -34,7 +35,7 @@ class Contexts {
     }
     return place;
   }
-  std::optional<int> device_of(CUstream stream) const;
+  std::optional<int> device_of(CUstream stream);
   bool has_primary(int device) const;
   bool has_any(int device) const;
 
@@ -43,6 +44,8 @@ class Contexts {
 
   const Queries& cu_;
   std::atomic<bool> any_made_ = false;
+  // For each device, that of the last stream which was asked about.
+  std::array<std::atomic<CUcontext>, max_devices> of_streams_{};
   mutable Mutex mutex_;
   std::map<CUcontext, int> made_ GUARDED_BY(mutex_);
 };

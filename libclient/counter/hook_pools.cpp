@@ -33,6 +33,7 @@ template <bool per_thread>
 CUresult from_pool(Counter& counter, decltype(&cuMemAllocFromPoolAsync) real, CUdeviceptr* out,
                    size_t bytes, CUmemoryPool pool, CUstream stream) {
   const auto call = [&] { return real(out, bytes, pool, stream); };
+  if (counter.pools.spares(pool, Bytes{bytes})) return call();
   return allocates_now<per_thread>(counter, stream) ? allocate(counter, pool, Bytes{bytes}, call)
                                                     : call();
 }
@@ -41,15 +42,27 @@ template <bool per_thread>
 CUresult from_current_pool(Counter& counter, decltype(&cuMemAllocAsync) real, CUdeviceptr* out,
                            size_t bytes, CUstream stream) {
   const auto call = [&] { return real(out, bytes, stream); };
-  if (!allocates_now<per_thread>(counter, stream)) return call();
   const std::optional<int> device =
       counter.device_count() == 1 ? 0 : counter.contexts.device_of(stream);
   CUmemoryPool pool = nullptr;
-  if (!device || !counter.counts(*device) ||
-      counter.driver.cuDeviceGetMemPool(&pool, *device) != CUDA_SUCCESS)
+  if (!device || !counter.counts(*device) || counter.pools.current_spares(*device, Bytes{bytes}) ||
+      !allocates_now<per_thread>(counter, stream) ||
+      counter.driver.cuDeviceGetMemPool(&pool, *device) != CUDA_SUCCESS) {
     return call();
+  }
+  counter.pools.note_current(*device, pool);
   return allocate(counter, pool, Bytes{bytes}, call);
 }
+
+template <class... Arguments>
+struct SetCurrent {
+  static CUresult call(Counter& counter, CUresult (*real)(Arguments...), Arguments... arguments) {
+    const CUresult result = real(arguments...);
+    for (int device = 0; device < counter.device_count(); ++device)
+      counter.pools.note_current(device, nullptr);
+    return result;
+  }
+};
 
 CUresult create(Counter& counter, decltype(&cuMemPoolCreate) real, CUmemoryPool* out,
                 const CUmemPoolProps* properties) {
@@ -79,6 +92,9 @@ void hook_pools(const preload::Switchboard& switchboard) {
   hook<from_pool<true>>(switchboard, {"cuMemAllocFromPoolAsync_ptsz"});
   hook<from_current_pool<false>>(switchboard, {"cuMemAllocAsync"});
   hook<from_current_pool<true>>(switchboard, {"cuMemAllocAsync_ptsz"});
+  hook<SetCurrent<CUdevice, CUmemoryPool>::call>(switchboard, {"cuDeviceSetMemPool"});
+  hook<SetCurrent<CUmemLocation*, CUmemAllocationType, CUmemoryPool>::call>(switchboard,
+                                                                            {"cuMemSetMemPool"});
   hook<create>(switchboard, {"cuMemPoolCreate"});
   hook<destroy>(switchboard, {"cuMemPoolDestroy"});
   hook<trim>(switchboard, {"cuMemPoolTrimTo"});

@@ -11,6 +11,7 @@ void StreamPools::add(CUmemoryPool pool, std::optional<int> device) {
 CUresult StreamPools::destroy(CUmemoryPool pool, const std::function<CUresult()>& call) {
   Lock lock{mutex_};
   auto entry = pools_.extract(pool);
+  std::ranges::replace(current_, pool, CUmemoryPool{});
   lock.unlock();
   const CUresult result = call();
   lock.lock();
@@ -42,13 +43,38 @@ std::optional<Bytes> StreamPools::attribute(CUmemoryPool pool, CUmemPool_attribu
   return std::min(Bytes{value}, max_size);
 }
 
+bool StreamPools::spares(CUmemoryPool pool, Bytes block) {
+  const Lock lock{mutex_};
+  return take_spare(pool, block);
+}
+
+bool StreamPools::current_spares(int device, Bytes block) {
+  const Lock lock{mutex_};
+  return take_spare(current_.at(device), block);
+}
+
+bool StreamPools::take_spare(CUmemoryPool pool, Bytes block) {
+  const auto entry = pools_.find(pool);
+  if (entry == pools_.end() || block > entry->second.spare) return false;
+  entry->second.spare -= block;
+  ++entry->second.allocations;
+  return true;
+}
+
+void StreamPools::note_current(int device, CUmemoryPool pool) {
+  const Lock lock{mutex_};
+  current_.at(device) = pool;
+}
+
 Bytes StreamPools::growth_for(CUmemoryPool pool, Bytes block) {
   const Lock lock{mutex_};
   const auto entry = pools_.find(pool);
   if (entry == pools_.end()) return block;
   read(pool, entry->second);
   const Bytes used = attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT).value_or(max_size);
-  return block.beyond(entry->second.reserved.beyond(used));
+  const Bytes spare = entry->second.reserved.beyond(used);
+  entry->second.spare = spare.beyond(block);
+  return block.beyond(spare);
 }
 
 bool StreamPools::read(CUmemoryPool pool) {
@@ -62,8 +88,11 @@ bool StreamPools::read(CUmemoryPool pool) {
 
 void StreamPools::read(CUmemoryPool handle, Pool& pool) {
   if (!pool.device) return;
-  if (const auto now = attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT))
-    note(*pool.device, pool.reserved, *now);
+  if (pool.allocations != 0)
+    books_.count_allocations(*pool.device, std::exchange(pool.allocations, 0));
+  const Bytes now = attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT).value_or(pool.reserved);
+  if (now != pool.reserved) pool.spare = 0_B;
+  note(*pool.device, pool.reserved, now);
 }
 
 void StreamPools::read_graphs(int device) {

@@ -2,6 +2,7 @@
 // reserved, which changes with no call to show it.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 
@@ -23,6 +24,12 @@ class StreamPools {
   std::optional<int> device_of(CUmemoryPool pool, int devices,
                                const std::function<bool(int)>& is_counted);
 
+  // Whether the block fits in what the pool had to spare when it was last asked, less the blocks
+  // since. These two call nothing, and the second is for the pool that was last noted as current.
+  bool spares(CUmemoryPool pool, Bytes block);
+  bool current_spares(int device, Bytes block);
+  // Null if it is not known.
+  void note_current(int device, CUmemoryPool pool);
   // By how much it is likely to grow for that block. It can be more.
   Bytes growth_for(CUmemoryPool pool, Bytes block);
   // These put what is reserved now on the books. The first is true if that has changed, and the
@@ -37,9 +44,13 @@ class StreamPools {
   struct Pool {
     std::optional<int> device;
     Bytes reserved;
+    Bytes spare;
+    // Those that it has spared, and that the books have yet to hear of.
+    uint64_t allocations = 0;
   };
 
   std::optional<Bytes> attribute(CUmemoryPool pool, CUmemPool_attribute which) const;
+  bool take_spare(CUmemoryPool pool, Bytes block) REQUIRES(mutex_);
   void read(CUmemoryPool handle, Pool& pool) REQUIRES(mutex_);
   void note(int device, Bytes& reserved, Bytes now) REQUIRES(mutex_);
 
@@ -47,6 +58,7 @@ class StreamPools {
   Books& books_;
   Mutex mutex_;
   std::map<CUmemoryPool, Pool> pools_ GUARDED_BY(mutex_);
+  std::array<CUmemoryPool, max_devices> current_ GUARDED_BY(mutex_){};
   std::map<int, Bytes> of_graphs_ GUARDED_BY(mutex_);
 };
 

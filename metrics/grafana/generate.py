@@ -299,7 +299,7 @@ def breakdown() -> timeseries.Panel:
 
 
 def job_table() -> table.Panel:
-    parts = ["held", "live", "rounding", "trapped", "idle", "guarantee"]
+    parts = ["held", "live", "rounding", "trapped", "idle", "counted", "managed", "guarantee"]
     columns = {part: by_job(job(part + "_bytes")) for part in parts}
     columns["fragmentation"] = JOB_FRAGMENTATION
     columns["inactive"] = (
@@ -324,7 +324,9 @@ def job_table() -> table.Panel:
 def jobs() -> list[table.Panel | timeseries.Panel]:
     return [
         job_table(),
-        stacked(job_graph("Held by job", "In its chunks.", "bytes", by_job(job("held_bytes")))),
+        stacked(
+            job_graph("Held by job", "Its chunks and credit.", "bytes", by_job(job("held_bytes")))
+        ),
         job_graph(
             "Fragmentation by job", "(rounding + trapped) / held.", "percentunit", JOB_FRAGMENTATION
         ),

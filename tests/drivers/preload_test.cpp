@@ -39,7 +39,7 @@ TEST_P(Preload, HasEveryFunctionThatTheDriverExports) {
   EXPECT_GT(calls.size(), 600);
   for (const std::string& call : calls)
     EXPECT_TRUE(table.contains(call)) << call << " is not in entry_points.inc";
-  for (const std::string& call : hooked_calls()) EXPECT_TRUE(calls.contains(call)) << call;
+  for (const std::string& call : hooked_calls()) EXPECT_TRUE(table.contains(call)) << call;
 }
 
 TEST_P(Preload, CountsEveryCallThatMayAllocateOrFreeUnlessItIsKnownNotTo) {

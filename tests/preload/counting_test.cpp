@@ -118,6 +118,25 @@ TEST_F(Counting, APoolCountsByWhatItHasReservedAndIsTrimmedBeforeARefusal) {
   EXPECT_EQ(program.counted(), 128_MiB);
 }
 
+TEST_F(Counting, WhatOnePoolHasToSpareExcusesNoOthersGrowth) {
+  Daemon& daemon = start();
+  Counted program{daemon, "a"};
+  program.alloc(30_MiB, "pool");
+  for (int block = 0; block < 3; ++block) program.alloc(1_MiB, "async");
+  program.must("adopt-pool");
+  program.alloc(16_MiB, "async");
+  EXPECT_EQ(program.counted(), 96_MiB);
+  program.alloc(1_MiB, "async");
+
+  // The stream says which GPU, and not the current context.
+  program.must("context 1");
+  program.must("stream");
+  program.must("context 0");
+  program.alloc(1_MiB, "async");
+  EXPECT_EQ(daemon.device(1).usage.live, 32_MiB);
+  ASSERT_EVENTUALLY(metric(daemon.metrics(), "vrampool_job_allocations_total") == 7);
+}
+
 TEST_F(Counting, AGraphsMemoryCountsOnceTheDriverHasTakenIt) {
   Daemon& daemon = start();
   Counted program{daemon, "a", {{"--limit", "32m"}}};

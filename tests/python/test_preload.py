@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -77,15 +78,14 @@ assert any(each.self_device_memory_usage > 0 for each in profile.events())
 
 @pytest.mark.parametrize("lack", ["package", "adapter"])
 def test_a_pytorch_that_cannot_be_in_the_pool_is_counted_instead(pool, tmp_path, lack):
-    (tmp_path / "vrampool.py").write_text("raise ImportError('it is not installed')")
-    variables = {
-        "package": {"PYTHONPATH": str(tmp_path)},
-        "adapter": {"VRAMPOOL_CACHE_DIR": str(tmp_path / "cache"), "CXX": "false"},
-    }[lack]
-    refused = pool.run("-c", "import torch", check=False, **variables)
+    python, variables = sys.executable, {"VRAMPOOL_CACHE_DIR": str(tmp_path), "CXX": "false"}
+    if lack == "package":
+        pool.python("-m", "venv", "--without-pip", tmp_path)
+        python, variables = tmp_path / "bin/python", {"PYTHONPATH": sysconfig.get_path("purelib")}
+    refused = pool.command("run", "--", python, "-c", "import torch", check=False, **variables)
     assert refused.returncode == 1 and "--preload" in refused.stderr
 
-    job = pool.start("-c", OBEY, options=[*PRELOAD, "--limit", "256m"], **variables)
+    job = pool.start("-c", OBEY, options=[*PRELOAD, "--limit", "256m"], python=python, **variables)
     assert ask(job, "torch.cuda.get_allocator_backend()") == "native"
     assert ask(job, "torch.cuda.mem_get_info()") == str((256 * MIB, 256 * MIB))
     assert ask(job, "tensor(200).numel() >> 20") == "200"

@@ -9,6 +9,8 @@
 //   alloc KIND BYTES     -> a number for `free`. Program::allocate has the kinds.
 //   free NUMBER
 //   sync
+//   stream               makes one, for the kinds `async` and `pool` from now on
+//   adopt-pool           makes the pool of the kind `pool` the device's current one
 //   graph BYTES          captures an allocation of that size, and launches it
 //   info                 -> free and total
 //   total DEVICE
@@ -127,7 +129,9 @@ class Program {
     if (command == "reset") CU(cuDevicePrimaryCtxReset, number);
     if (command == "release") CU(cuDevicePrimaryCtxRelease, number);
     if (command == "free") blocks_.at(number)();
-    if (command == "sync") CU(cuStreamSynchronize, nullptr);
+    if (command == "sync") CU(cuStreamSynchronize, stream_);
+    if (command == "stream") CU(cuStreamCreate, &stream_, 0);
+    if (command == "adopt-pool") CU(cuDeviceSetMemPool, device_, pool_);
     if (command == "graph") launch_graph(std::stoull(word));
     if (command == "churn") churn(number, amount);
     if (command == "connect") check(vrampool_connect(nullptr, &client_));
@@ -183,9 +187,9 @@ class Program {
       CU(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
     }
     CUdeviceptr address = 0;
-    from_own_pool ? CU(cuMemAllocFromPoolAsync, &address, bytes, pool_, nullptr)
-                  : CU(cuMemAllocAsync, &address, bytes, nullptr);
-    return [=] { CU(cuMemFreeAsync, address, nullptr); };
+    from_own_pool ? CU(cuMemAllocFromPoolAsync, &address, bytes, pool_, stream_)
+                  : CU(cuMemAllocAsync, &address, bytes, stream_);
+    return [address, stream = stream_] { CU(cuMemFreeAsync, address, stream); };
   }
 
   static void launch_graph(size_t bytes) {
@@ -238,6 +242,7 @@ class Program {
 
   int device_ = 0;
   CUcontext context_ = nullptr;
+  CUstream stream_ = nullptr;
   CUmemoryPool pool_ = nullptr;
   vrampool_client* client_ = nullptr;
   std::vector<Free> blocks_;
