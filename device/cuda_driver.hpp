@@ -88,7 +88,7 @@ struct CudaDriver {
 // While it lives, this thread's calls break no graph capture, its own or another thread's.
 class RelaxedCapture {
  public:
-  // A driver may refuse this to a thread with no context, and then the call goes ahead without.
+  // A driver may refuse this to a thread with no context, and it is then false.
   explicit RelaxedCapture(const CudaDriver& driver)
       : cu_(driver), entered_(cu_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
   RelaxedCapture(const RelaxedCapture&) = delete;
@@ -96,6 +96,7 @@ class RelaxedCapture {
   ~RelaxedCapture() {
     if (entered_) cu_.cuThreadExchangeStreamCaptureMode(&mode_);
   }
+  explicit operator bool() const { return entered_; }
 
  private:
   const CudaDriver& cu_;

@@ -20,7 +20,7 @@ struct RunOptions {
   size_t gpus = 0;
   std::vector<std::string> command;
   bool standalone = false;
-  // Unset: as the daemon's config says.
+  // Unset: as the outer `run` has it, or else the daemon's config.
   std::optional<bool> preload;
   std::string record;
 };

@@ -83,15 +83,15 @@ Result<int> run_command(const RunOptions& options, const Signals& signals, Keepe
                         PrivateDaemon* daemon) {
   TRY_VALUE(environment, command_environment(keeper));
   TRY(add_python_hook(environment, keeper.backend()));
+  const bool is_inner = !options.job.outer.name.empty();
+  const bool by_default = has_preload(environment) || (!is_inner && keeper.preloads_by_default());
   // On the host backend there is nothing to count.
-  const bool preloads =
-      keeper.backend() == "cuda" &&
-      options.preload.value_or(keeper.preloads_by_default() || has_preload(environment));
+  const bool preloads = keeper.backend() == "cuda" && options.preload.value_or(by_default);
   TRY(preloads ? keeper.check_credit() : Result<>{});
   TRY(set_preload(environment, preloads));
   keeper.advise_on_strays(
-      preloads ? "The preload did not reach it: keep LD_PRELOAD and the VRAMPOOL_ variables in its "
-                 "environment."
+      preloads ? "It started CUDA with no daemon, or without LD_PRELOAD and the VRAMPOOL_ "
+                 "variables. Start it again with them."
                : "Add --preload to `vrampool run`, and its allocations count as the job's.");
   if (!options.record.empty()) TRY(add_recording(environment, options.record));
   TRY_VALUE(command, start_child({options.command, environment}, signals));

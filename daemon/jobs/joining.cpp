@@ -193,6 +193,8 @@ Result<> Joining::start(const Reply& reply, const wire::StartingT& starting) {
   if (ledger_.role(client->id).twin) {
     done();
   } else {
+    // Its last one there has ended, if it had any. The room is kept until it tells of the new one.
+    client->devices.at(device).has_context = false;
     await_room(client->id, {device}, reply, done);
   }
   return {};

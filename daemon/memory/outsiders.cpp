@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <fstream>
 
 #include "base/text.hpp"
@@ -42,15 +44,20 @@ Outsider identify(const GpuProcess& process) {
 }  // namespace
 
 std::optional<std::vector<Outsider>> Outsiders::list_if_due(Bytes outside, TimePoint now) {
-  const bool changed = outside != listed_with_;
-  if ((!changed && !outside) || now < listed_at_ + (changed ? shortest_period : longest_period)) {
-    return std::nullopt;
-  }
+  if (now < listed_at_ + shortest_period) return std::nullopt;
+  // Another of the same size may have taken its place.
+  const auto has_ended = [](pid_t pid) { return kill(pid, 0) != 0 && errno == ESRCH; };
+  const bool changed = outside != listed_with_ || std::ranges::any_of(seen_, has_ended);
+  if (!changed && (!outside || now < listed_at_ + longest_period)) return std::nullopt;
   listed_with_ = outside;
   listed_at_ = now;
   std::vector<Outsider> outsiders;
   for (const GpuProcess& process : backend_.processes_on(ordinal_)) {
     if (process.pid != getpid()) outsiders.push_back(identify(process));
+  }
+  seen_.clear();
+  for (const Outsider& each : outsiders) {
+    if (each.uid) seen_.push_back(each.process.pid);
   }
   std::ranges::sort(outsiders, std::greater{}, [](const auto& each) { return each.process.bytes; });
   return outsiders;

@@ -20,7 +20,7 @@ class Outsiders {
   Outsiders(Backend& backend, int ordinal) : backend_(backend), ordinal_(ordinal) {}
 
   // All but the daemon, largest first. Asking holds up grants, so this gives nothing unless the
-  // list is old, or what is `outside` the pool has changed.
+  // list is old, one of them has ended, or what is `outside` the pool has changed.
   std::optional<std::vector<Outsider>> list_if_due(Bytes outside, TimePoint now);
 
  private:
@@ -28,6 +28,8 @@ class Outsiders {
   const int ordinal_;
   Bytes listed_with_;
   TimePoint listed_at_;
+  // Those of the last list that the daemon can see.
+  std::vector<pid_t> seen_;
 };
 
 }  // namespace vrampool

@@ -67,6 +67,7 @@ void Berths::expire(TimePoint now) {
 
 void Berths::give(ClientId client, bool launcher, DeviceId device, TimePoint now) {
   OnDevice& here = devices_[number(device)];
+  std::erase_if(here.berths, [&](const Berth& berth) { return berth.client == client; });
   here.berths.push_back({client, launcher, now + start_patience});
   if (!launcher) here.arrivals[client] = now;
 }

@@ -4,7 +4,7 @@ namespace vrampool::policy {
 
 // The list under "A request that does not fit" in docs/sharing.md.
 std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Round& round) const {
-  const TimePoint deadline = deadline_of(waiter);
+  const TimePoint deadline = deadline_with_yields(waiter, round);
   const bool in_vain = would_drop_in_vain(waiter, round.now);
   // Even a job whose `wait` is 0 gets idle chunks, and gives the driver a moment.
   const auto idle_chunks_cover = [&](JobId job, Bytes bytes) {
@@ -32,6 +32,14 @@ std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Roun
     return {Remedy::cached_segments, missing};
   if (headroom_.may_overdraw(waiter, missing)) return {Remedy::headroom, missing};
   return {round.now < deadline + grace ? Remedy::wait : Remedy::error, missing};
+}
+
+// A turn that is handed on gives memory as surely as a reclaim, so even a counter waits for that.
+TimePoint Granter::deadline_with_yields(const Waiter& waiter, Round& round) const {
+  const bool by_yields = ledger_.role(waiter.client).counter &&
+                         shortfall(waiter) <= turns_.freed_by_yields(waiter.job, round);
+  return deadline_of(waiter) +
+         (by_yields ? ledger_.terms(waiter.job).wait - ledger_.wait_of(waiter.client) : 0s);
 }
 
 // A named segment gets its memory on all its GPUs or on none.

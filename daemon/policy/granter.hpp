@@ -64,6 +64,7 @@ class Granter {
 
   // With the bytes that are missing for it.
   std::pair<Remedy, Bytes> remedy_for(const Waiter& waiter, Round& round) const;
+  TimePoint deadline_with_yields(const Waiter& waiter, Round& round) const;
   bool would_drop_in_vain(const Waiter& waiter, TimePoint now) const;
   // These give true once they have changed the queue or the ledger.
   bool serve_next(Round& round);

@@ -21,6 +21,7 @@ struct RefusedJob : Refusal {
   std::string guarantee_ahead;
   // It did not wait, since an earlier request had done so in vain.
   bool spared_a_wait = false;
+  bool is_counted = false;
 };
 
 // One or more sentences, with no last full stop. `own` is the job's usage on the device.

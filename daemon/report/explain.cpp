@@ -42,6 +42,10 @@ std::string rule(const RefusedJob& refusal, const DeviceSnapshot& device, Bytes 
     case Cause::timeout:
       break;
   }
+  if (refusal.is_counted && refusal.wait == 0s) {
+    return text("{}, and a counted allocation waits only if its job has given --wait",
+                refusal.guarantee_ahead.empty() ? "the pool is full" : refusal.guarantee_ahead);
+  }
   if (!refusal.guarantee_ahead.empty()) {
     return text("the job's wait of {} is over, and {}", refusal.wait, refusal.guarantee_ahead);
   }

@@ -63,7 +63,8 @@ Failures::Failure Failures::describe(const Refusal& refusal) {
                            roster_.could_take_turns(job) && !is_counter,
                            (card.outside + card.returning).beyond(card.context * card.contexts),
                            blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked),
-                           arbiter_.was_spared_a_wait(client.id, refusal.device)};
+                           arbiter_.was_spared_a_wait(client.id, refusal.device),
+                           is_counter};
   std::string message = explain(refused, reporter_.snapshot());
   return {job.id,
           refusal.device,

@@ -253,7 +253,8 @@ Result<Config> parse_config(std::string_view toml, const std::string& file_name)
     const bool in_header = cause.find("table header") != std::string::npos;
     return reader.at(failure.source(),
                      text("{}. The file is UTF-8 TOML, with text in quotes: {}", cause,
-                          in_header ? R"([users."ada@example.org"])" : R"(capacity = "8 GiB")"));
+                          in_header ? R"([users."ada@example.org"])"
+                                    : R"(capacity = "8 GiB" or preload = true)"));
   }
   return config;
 }

@@ -12,6 +12,9 @@
 
 namespace vrampool::counter {
 
+// A stream-ordered pool grows by multiples of this.
+constexpr Bytes pool_step = 32_MiB;
+
 // Something that the driver has allocated.
 struct Block {
   int device = 0;

@@ -59,10 +59,10 @@ void Counter::on_exit(int status) {
   is_exiting_ = true;
 }
 
-bool Counter::obtain(const Creditor::Need& need, bool may_trim) {
+bool Counter::obtain(const Creditor::Need& need, CUmemoryPool from) {
   return creditor.obtain(need, [&] {
     pools.read_all();
-    if (may_trim) pools.trim(need.device);
+    pools.trim(need.device, from);
   });
 }
 
@@ -84,7 +84,12 @@ void Counter::watch(std::atomic<bool>& stirred) {
     if (now >= looked_at + period) {
       looked_at = now;
       if (stirred.exchange(false)) books.note_stirring();
-      for (const int device : read_devices()) creditor.look(device);
+      for (const int device : read_devices()) {
+        // The job's limit may have been lowered.
+        creditor.give_back(device,
+                           books.balance(device).credit.beyond(connection_->ceiling(device)));
+        creditor.look(device);
+      }
     }
     const Duration timeout = connection_->idle_timeout();
     const bool sweeps = timeout > 0s && now >= swept_at + timeout;
@@ -107,7 +112,6 @@ std::vector<int> Counter::read_devices() {
   std::vector<int> in_use;
   for (int device = 0; device < device_count() && !is_exiting_; ++device) {
     if (!counts(device) || !contexts.has_any(device)) continue;
-    const RelaxedCapture relaxed{driver};
     pools.read_graphs(device);
     in_use.push_back(device);
   }

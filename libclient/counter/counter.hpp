@@ -27,10 +27,10 @@ class Counter {
   Bytes granule(int device) const { return granules_[device]; }
 
   // Makes `call` with credit for it. If that succeeds, `made` is given the size that it began with,
-  // and must end it on the books.
+  // and must end it on the books. Any pool but the one that it is `from` may be trimmed for it.
   template <class Call, class Made>
-  CUresult with_credit(Creditor::Need need, Call call, Made made, bool may_trim = true) {
-    if (!books.try_begin(need.device, need.size) && !obtain(need, may_trim)) [[unlikely]] {
+  CUresult with_credit(Creditor::Need need, Call call, Made made, CUmemoryPool from = nullptr) {
+    if (!books.try_begin(need.device, need.size) && !obtain(need, from)) [[unlikely]] {
       return CUDA_ERROR_OUT_OF_MEMORY;
     }
     for (uint32_t refusals = 1;; ++refusals) {
@@ -49,7 +49,7 @@ class Counter {
  private:
   Counter(const Queries& queries, std::unique_ptr<Connection> connection);
 
-  bool obtain(const Creditor::Need& need, bool may_trim);
+  bool obtain(const Creditor::Need& need, CUmemoryPool from);
   void on_reclaim(const std::string& uuid, Bytes bytes);
   void watch(std::atomic<bool>& stirred);
   // These two ask the driver. The first is true if a pool has memory.

@@ -12,8 +12,9 @@ namespace {
 constexpr uint64_t spare_share = 16;
 constexpr Bytes least_spare = 8_MiB;
 constexpr Bytes most_spare = 256_MiB;
-// A daemon that is known to be gone costs nothing to ask, and is asked as soon as it is back.
-constexpr Duration long_silence = 2s;
+// Enough for a daemon that is started again by hand. One that systemd starts gets longer.
+constexpr Duration restart_patience = 5s;
+constexpr Duration crowding_pause = 20ms;
 // Looks come every second.
 constexpr Duration view_lifetime = 5s;
 
@@ -22,8 +23,10 @@ constexpr Duration view_lifetime = 5s;
 Creditor::Creditor(Connection& connection, Books& books)
     : connection_(connection),
       books_(books),
-      settling_(connection.backend().devices().size()),
-      views_(settling_.size()) {}
+      devices_(connection.backend().devices().size()),
+      views_(devices_.size()) {
+  connection.channel().always_wait(restart_patience);
+}
 
 Bytes Creditor::granules(int device, Bytes bytes) const {
   return std::min(bytes, max_size).round_up(connection_.backend().devices()[device].granularity);
@@ -32,25 +35,46 @@ Bytes Creditor::granules(int device, Bytes bytes) const {
 // ---- Credit
 
 bool Creditor::obtain(const Need& need, const std::function<void()>& make_room) {
-  const auto [device, size, block] = need;
-  const TimelineRange range{"credit", size};
-  settle(device);
+  const TimelineRange range{"credit", need.size};
+  OnDevice& here = devices_[need.device];
+  settle(need.device);
+  Lock first{here.first_question};
+  // Spare credit that is on its way could be what another's request is refused for.
+  const bool is_alone = here.askers++ == 0;
+  const ScopeExit leave{[&] { --here.askers; }};
   const Bytes spare =
-      std::clamp(books_.balance(device).used / spare_share, least_spare, most_spare);
-  for (const bool wait : {false, true}) {
-    const Bytes missing = books_.reserve(device, size);
-    const Bytes asked = missing ? granules(device, wait ? missing : missing + spare) : 0_B;
-    const Answer answer =
-        !asked ? Answer{Verdict::granted}
-               : ask(device, {.bytes = asked.count(), .wait = wait, .block_bytes = block.count()});
-    if (answer.verdict == Verdict::granted || answer.verdict == Verdict::unheard) {
-      books_.begin(device, size, missing, answer.verdict == Verdict::granted ? asked : 0_B);
-      return true;
-    }
-    books_.unreserve(device, size - missing);
-    if (!wait && answer.available < missing) make_room();
+      std::clamp(books_.balance(need.device).used / spare_share, least_spare, most_spare);
+  Answer answer = try_to_begin(need, is_alone ? spare : 0_B, /*wait=*/false);
+  first.unlock();
+  if (answer.verdict == Verdict::full) {
+    const bool fits = !answer.lacking;
+    if (!fits) make_room();
+    answer = try_to_begin(need, 0_B, /*wait=*/true, fits);
   }
-  return false;
+  if (answer.verdict == Verdict::unheard && !told_of_silence_.exchange(true)) {
+    std::fprintf(stderr,
+                 "vrampool: the daemon gives no answer. Allocations go ahead with no limit until "
+                 "it does. Check it with `systemctl status vrampoold`.\n");
+  }
+  // Another thread may have freed a block meanwhile.
+  return answer.verdict != Verdict::refused || books_.try_begin(need.device, need.size);
+}
+
+Creditor::Answer Creditor::try_to_begin(const Need& need, Bytes spare, bool wait, bool may_fit) {
+  const auto [device, size, block] = need;
+  const Bytes missing = books_.reserve(device, size);
+  const Bytes asked = missing ? granules(device, missing + spare) : 0_B;
+  Answer answer{Verdict::granted};
+  if (asked)
+    answer = ask(device, {.bytes = asked.count(), .wait = wait, .block_bytes = block.count()});
+  if (answer.verdict == Verdict::unheard && !may_fit) answer.verdict = Verdict::refused;
+  if (answer.verdict == Verdict::granted || answer.verdict == Verdict::unheard) {
+    books_.begin(device, size, missing, answer.verdict == Verdict::granted ? asked : 0_B);
+  } else {
+    books_.unreserve(device, size - missing);
+    answer.lacking = answer.lacking.beyond(spare);
+  }
+  return answer;
 }
 
 // The credit that it had was for memory that is not there, so all of it is asked for anew.
@@ -66,13 +90,15 @@ bool Creditor::obtain_again(const Need& need, uint32_t refusals) {
 }
 
 void Creditor::settle(int device) {
-  if (settling_[device].exchange(true)) return;
-  const ScopeExit done{[&] { settling_[device] = false; }};
+  if (devices_[device].is_settling.exchange(true)) return;
+  const ScopeExit done{[&] { devices_[device].is_settling = false; }};
   const auto [credit, used] = books_.balance(device);
   const Bytes debt = granules(device, used.beyond(credit));
   if (debt && ask(device, {.bytes = debt.count(), .spent = true}).verdict == Verdict::granted) {
     books_.add_credit(device, debt);
   }
+  // More than a pool's rounding may have taken the job past what it can have.
+  if (debt > pool_step && !is_unheard()) look(device);
 }
 
 void Creditor::give_back(int device, Bytes most) {
@@ -83,21 +109,24 @@ void Creditor::give_back(int device, Bytes most) {
 }
 
 Creditor::Answer Creditor::ask(int device, wire::GetCreditT request) {
-  if (unheard_) return {Verdict::unheard};
+  if (is_unheard()) return {Verdict::unheard};
   request.device = connection_.uuid(device);
   const Holdings::Chunks gain{request.device, {{0, request.bytes}}};
   // Out of memory is all that the program can be told, and so only a wait that it chose ends so.
-  const bool may_be_long = request.wait && connection_.terms().has_own_wait();
-  const auto reply = ask(std::move(request), gain,
-                         may_be_long ? Channel::Interrupt::ends : Channel::Interrupt::ignored);
+  const Duration wait = request.wait ? connection_.terms().own_wait() : 0s;
+  const auto interrupt = wait > 0s ? Channel::Interrupt::ends : Channel::Interrupt::ignored;
+  const TimePoint began = Clock::now();
+  auto reply = ask(request, gain, interrupt);
+  while (reply.status() == Status::no_daemon && Clock::now() - began < wait)
+    reply = ask(request, gain, interrupt);
   if (!reply) return {reply.status() == Status::interrupted ? Verdict::refused : Verdict::unheard};
   if (const auto* full = reply->message.as<wire::FullT>())
-    return {Verdict::full, Bytes{full->available_bytes}};
+    return {Verdict::full, Bytes{request.bytes}.beyond(Bytes{full->available_bytes})};
   const auto granted = reply->message.expect<wire::GrantedT>();
   if (granted) return {Verdict::granted};
   if (granted.status() != Status::out_of_memory) return {Verdict::unheard};
   // A program may be refused again and again, and go on with less.
-  if (!has_told_.exchange(true)) {
+  if (!told_of_refusal_.exchange(true)) {
     const std::string& message = granted.error().message;
     std::fprintf(stderr, "vrampool: %s `vrampool why` says more.\n",
                  message.substr(0, message.find('\n')).c_str());
@@ -105,18 +134,23 @@ Creditor::Answer Creditor::ask(int device, wire::GetCreditT request) {
   return {Verdict::refused};
 }
 
-Result<Received> Creditor::ask(Message request, const Channel::Gain& gain,
+template <class Request>
+Result<Received> Creditor::ask(const Request& request, const Channel::Gain& gain,
                                Channel::Interrupt interrupt) {
-  const TimePoint began = Clock::now();
-  auto reply = connection_.channel().ask(std::move(request), gain, interrupt);
-  unheard_ = reply.status() == Status::no_daemon && Clock::now() >= began + long_silence;
-  return reply;
+  for (;; connection_.channel().rest(crowding_pause)) {
+    const uint64_t joins = connection_.channel().joins();
+    auto reply = connection_.channel().ask(Request{request}, gain, interrupt);
+    unheard_after_ = reply.status() == Status::no_daemon ? joins : 0;
+    // That is for more requests at once than a connection may have.
+    if (!reply || reply->message.template expect<wire::GrantedT>().status() != Status::denied)
+      return reply;
+  }
 }
 
 // ---- Room
 
 void Creditor::await_room_for_context(int device) {
-  if (!unheard_)
+  if (!is_unheard())
     (void)ask(wire::StartingT{.device = connection_.uuid(device)}, {}, Channel::Interrupt::ends);
 }
 
@@ -130,6 +164,12 @@ void Creditor::look(int device) {
   const Lock lock{mutex_};
   views_[device] = {credit + Bytes{room->available_bytes}, Bytes{room->unfreed_bytes},
                     Clock::now() + view_lifetime};
+}
+
+bool Creditor::has_room(int device) const {
+  const Bytes used = books_.balance(device).used;
+  const Lock lock{mutex_};
+  return Clock::now() >= views_[device].stands_until || views_[device].reach > used;
 }
 
 Bytes Creditor::free(int device, Bytes total, Bytes of_driver) const {

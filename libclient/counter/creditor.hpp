@@ -1,7 +1,8 @@
 // All that the counter says to the daemon: credit asked for and given back, and the room that is
 // left.
 //
-// With no daemon to ask, an allocation goes ahead as it would without us, and is a debt.
+// Once there has been no daemon for some seconds, an allocation goes ahead as it would without us,
+// and is a debt.
 #pragma once
 
 #include "libclient/counter/books.hpp"
@@ -9,7 +10,8 @@
 
 namespace vrampool::counter {
 
-// Thread-safe. Each thread that lacks credit asks for its own, and holds no lock while it waits.
+// Thread-safe. Each thread that lacks credit asks for its own, and holds no lock while it waits for
+// memory.
 class Creditor {
  public:
   // What an allocation will take, and what the program has asked for.
@@ -35,7 +37,10 @@ class Creditor {
   void await_room_for_context(int device);
   // Tells the daemon of the context there, and learns what is free.
   void look(int device);
-  bool is_unheard() const { return unheard_; }
+  // False if the last look found none.
+  bool has_room(int device) const;
+  // The last question has had no answer, and no daemon has come since. Only look() asks meanwhile.
+  bool is_unheard() const { return unheard_after_ == connection_.channel().joins(); }
   // By the last look, and by what the driver has free now. It does not wait.
   Bytes free(int device, Bytes total, Bytes of_driver) const;
 
@@ -43,7 +48,8 @@ class Creditor {
   enum class Verdict : uint8_t { granted, full, refused, unheard };
   struct Answer {
     Verdict verdict;
-    Bytes available;
+    // For `full`: by how much the need alone is too much.
+    Bytes lacking;
   };
   struct View {
     // The most that the process could have had in use, and the part that others had yet to free.
@@ -52,16 +58,30 @@ class Creditor {
     TimePoint stands_until;
   };
 
+  struct OnDevice {
+    // Held over the first question, which the daemon answers at once. So the spare credit that one
+    // thread is given is on the books before the next counts what is missing.
+    Mutex first_question;
+    std::atomic<int> askers = 0;
+    std::atomic<bool> is_settling = false;
+  };
+
+  // Reserves what is idle, and asks for the rest and `spare` more. What a daemon has said does not
+  // fit is refused if none answers.
+  Answer try_to_begin(const Need& need, Bytes spare, bool wait, bool may_fit = true);
   Answer ask(int device, wire::GetCreditT request);
-  Result<Received> ask(Message request, const Channel::Gain& gain, Channel::Interrupt interrupt);
+  template <class Request>
+  Result<Received> ask(const Request& request, const Channel::Gain& gain,
+                       Channel::Interrupt interrupt);
   Bytes granules(int device, Bytes bytes) const;
 
   Connection& connection_;
   Books& books_;
-  // The last question went unanswered for long. Only look() asks until one is answered.
-  std::atomic<bool> unheard_ = false;
-  std::atomic<bool> has_told_ = false;
-  std::vector<std::atomic<bool>> settling_;
+  // That many joins. 0 while the daemon answers.
+  std::atomic<uint64_t> unheard_after_ = 0;
+  std::atomic<bool> told_of_refusal_ = false;
+  std::atomic<bool> told_of_silence_ = false;
+  std::vector<OnDevice> devices_;
 
   mutable Mutex mutex_;
   std::vector<View> views_ GUARDED_BY(mutex_);

@@ -1,4 +1,6 @@
 // Contexts, and the card that the program is shown.
+#include <cstdio>
+
 #include "libclient/counter/hook.hpp"
 
 namespace vrampool::counter {
@@ -13,6 +15,13 @@ CUresult make_context(Counter& counter, CUdevice device, Call call) {
   const CUresult result = call();
   if (result == CUDA_SUCCESS && is_first && !counter.creditor.is_unheard())
     counter.creditor.look(device);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    std::fprintf(
+        stderr,
+        "vrampool: device %d has no room for this process's CUDA context. `vrampool status` shows "
+        "who has it, and `vrampool run --gpus 1` queues for a GPU with room.\n",
+        device);
+  }
   return result;
 }
 

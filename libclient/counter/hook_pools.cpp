@@ -25,8 +25,8 @@ CUresult allocate(Counter& counter, CUmemoryPool pool, Bytes block, Call call) {
     counter.books.end(begun, /*key=*/0, {*device});
     if (has_changed) counter.creditor.settle(*device);
   };
-  return counter.with_credit({*device, counter.pools.growth_for(pool, block), block}, call, made,
-                             /*may_trim=*/false);
+  const Bytes growth = counter.pools.growth_for(pool, block, counter.creditor.has_room(*device));
+  return counter.with_credit({*device, growth, block}, call, made, pool);
 }
 
 template <bool per_thread>

@@ -38,8 +38,11 @@ std::optional<int> StreamPools::device_of(CUmemoryPool pool, int devices,
 }
 
 std::optional<Bytes> StreamPools::attribute(CUmemoryPool pool, CUmemPool_attribute which) const {
+  // Otherwise this would break a capture, on whichever thread.
+  const RelaxedCapture relaxed{cu_};
   cuuint64_t value = 0;
-  if (cu_.cuMemPoolGetAttribute(pool, which, &value) != CUDA_SUCCESS) return std::nullopt;
+  if (!relaxed || cu_.cuMemPoolGetAttribute(pool, which, &value) != CUDA_SUCCESS)
+    return std::nullopt;
   return std::min(Bytes{value}, max_size);
 }
 
@@ -66,14 +69,16 @@ void StreamPools::note_current(int device, CUmemoryPool pool) {
   current_.at(device) = pool;
 }
 
-Bytes StreamPools::growth_for(CUmemoryPool pool, Bytes block) {
+Bytes StreamPools::growth_for(CUmemoryPool pool, Bytes block, bool has_room) {
   const Lock lock{mutex_};
   const auto entry = pools_.find(pool);
   if (entry == pools_.end()) return block;
   read(pool, entry->second);
   const Bytes used = attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT).value_or(max_size);
-  const Bytes spare = entry->second.reserved.beyond(used);
-  entry->second.spare = spare.beyond(block);
+  Pool& known = entry->second;
+  const Bytes spare = known.was_misjudged && !has_room ? 0_B : known.reserved.beyond(used);
+  known.spare = spare.beyond(block);
+  known.expected = std::max(known.expected, known.reserved + block.beyond(spare));
   return block.beyond(spare);
 }
 
@@ -91,15 +96,18 @@ void StreamPools::read(CUmemoryPool handle, Pool& pool) {
   if (pool.allocations != 0)
     books_.count_allocations(*pool.device, std::exchange(pool.allocations, 0));
   const Bytes now = attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT).value_or(pool.reserved);
-  if (now != pool.reserved) pool.spare = 0_B;
+  if (now == pool.reserved) return;
+  pool.spare = 0_B;
+  pool.was_misjudged |= now > std::exchange(pool.expected, now) + pool_step;
   note(*pool.device, pool.reserved, now);
 }
 
 void StreamPools::read_graphs(int device) {
   const Lock lock{mutex_};
+  const RelaxedCapture relaxed{cu_};
   cuuint64_t now = 0;
-  if (cu_.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &now) ==
-      CUDA_SUCCESS) {
+  if (relaxed && cu_.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                                  &now) == CUDA_SUCCESS) {
     note(device, of_graphs_[device], std::min(Bytes{now}, max_size));
   }
 }
@@ -114,12 +122,11 @@ bool StreamPools::read_all() {
   return any;
 }
 
-void StreamPools::trim(int device) {
+void StreamPools::trim(int device, CUmemoryPool but) {
   const Lock lock{mutex_};
   for (auto& [handle, pool] : pools_) {
-    if (pool.device != device || !pool.reserved) continue;
-    const RelaxedCapture relaxed{cu_};
-    cu_.cuMemPoolTrimTo(handle, 0);
+    if (pool.device != device || !pool.reserved || handle == but) continue;
+    if (const RelaxedCapture relaxed{cu_}; relaxed) cu_.cuMemPoolTrimTo(handle, 0);
     read(handle, pool);
   }
 }

@@ -30,21 +30,25 @@ class StreamPools {
   bool current_spares(int device, Bytes block);
   // Null if it is not known.
   void note_current(int device, CUmemoryPool pool);
-  // By how much it is likely to grow for that block. It can be more.
-  Bytes growth_for(CUmemoryPool pool, Bytes block);
+  // By how much it is likely to grow for that block. It can be more, since what is free in it
+  // may be another stream's. A pool that has shown that is not believed once the job has no room.
+  Bytes growth_for(CUmemoryPool pool, Bytes block, bool has_room);
   // These put what is reserved now on the books. The first is true if that has changed, and the
   // last if any pool has something.
   bool read(CUmemoryPool pool);
   void read_graphs(int device);
   bool read_all();
-  // As the driver does before it refuses another kind of allocation.
-  void trim(int device);
+  // As the driver does before it refuses an allocation.
+  void trim(int device, CUmemoryPool but);
 
  private:
   struct Pool {
     std::optional<int> device;
     Bytes reserved;
     Bytes spare;
+    // What it should have reserved after the calls that are under way.
+    Bytes expected;
+    bool was_misjudged = false;
     // Those that it has spared, and that the books have yet to hear of.
     uint64_t allocations = 0;
   };

@@ -172,17 +172,19 @@ void Channel::set_counts_loans(bool counts) {
 
 void Channel::set_wait(Duration wait) {
   const Lock lock{mutex_};
-  if (waits_for_daemon_) wait_ = wait;
+  if (!wait_is_fixed_) wait_ = wait;
 }
 
-void Channel::never_wait_for_a_daemon() {
+void Channel::always_wait(Duration wait) {
   const Lock lock{mutex_};
-  waits_for_daemon_ = false;
+  wait_ = wait;
+  wait_is_fixed_ = true;
 }
 
 void Channel::open_for_calls() {
   const Lock lock{mutex_};
   stage_ = Stage::open;
+  ++joins_;
   bell::ring();
 }
 

@@ -5,6 +5,7 @@
 // lost with its daemon never reaches the holdings, and so the next Join settles it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 
@@ -45,8 +46,10 @@ class Channel {
   void post(const Message& message) EXCLUDES(mutex_);
   // The same, and dropped rather than waited for if the socket is full.
   void post_if_possible(const Message& message) EXCLUDES(mutex_);
-  // But for one that is on its way, whatever the job's `wait`.
-  void never_wait_for_a_daemon() EXCLUDES(mutex_);
+  // For a daemon, whatever the job's `wait`.
+  void always_wait(Duration wait) EXCLUDES(mutex_);
+  // How often a daemon has let it in.
+  uint64_t joins() const { return joins_; }
   // Ends the socket, and takes no other.
   void stop() EXCLUDES(mutex_);
 
@@ -97,10 +100,11 @@ class Channel {
   void send(const Message& message) REQUIRES(mutex_);
   void settle(Call& call, Received reply) REQUIRES(mutex_);
 
+  std::atomic<uint64_t> joins_ = 0;
   Mutex mutex_;
   Socket socket_ GUARDED_BY(mutex_);
   Stage stage_ GUARDED_BY(mutex_) = Stage::no_daemon;
-  bool waits_for_daemon_ GUARDED_BY(mutex_) = true;
+  bool wait_is_fixed_ GUARDED_BY(mutex_) = false;
   bool stopping_ GUARDED_BY(mutex_) = false;
   bool counts_loans_ GUARDED_BY(mutex_) = false;
   // Until a reconnect fails, and while the socket has taken one: systemd's does between daemons.

@@ -7,7 +7,7 @@ namespace vrampool {
 struct ClientOptions {
   std::string socket;
   JobChoice job;
-  // It is the preload's. It holds credit, and never waits for a daemon that is not on its way.
+  // It is the preload's. It holds credit instead of chunks.
   bool counter = false;
 
   static Result<ClientOptions> from_environment();

@@ -14,9 +14,7 @@ void tell(std::string_view notice) {
 }  // namespace
 
 Connection::Connection(const ClientOptions& options)
-    : membership_(options.job, tell), joiner_(options, channel_, membership_, terms_, inbox_) {
-  if (options.counter) channel_.never_wait_for_a_daemon();
-}
+    : membership_(options.job, tell), joiner_(options, channel_, membership_, terms_, inbox_) {}
 
 Result<std::unique_ptr<Connection>> Connection::open(const ClientOptions& options) {
   std::unique_ptr<Connection> connection{new Connection{options}};

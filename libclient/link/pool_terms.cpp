@@ -25,9 +25,9 @@ void PoolTerms::take(const wire::JoinedT& joined) {
 
 void PoolTerms::take(const wire::PolicyT& policy) {
   const Lock lock{mutex_};
-  has_own_wait_ = policy.wait_ms != 0 && std::ranges::any_of(policy.options, [](const auto& each) {
-                    return each->key == "wait";
-                  });
+  const auto is_wait = [](const auto& option) { return option->key == "wait"; };
+  own_wait_ =
+      std::chrono::milliseconds{std::ranges::any_of(policy.options, is_wait) ? policy.wait_ms : 0};
   idle_timeout_ = std::chrono::milliseconds{policy.idle_timeout_ms};
   for (const auto& ceiling : policy.ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
 }

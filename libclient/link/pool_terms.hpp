@@ -26,15 +26,15 @@ class PoolTerms {
   // The same when the process joined, unless only the GPU bounded the job.
   std::optional<Bytes> bound(const std::string& device) const EXCLUDES(mutex_);
   Duration idle_timeout() const EXCLUDES(mutex_);
-  // Whether the job has been given a `wait`, and has not only the daemon's.
-  bool has_own_wait() const { return has_own_wait_; }
+  // The `wait` that the job has been given, and 0 if it has only the daemon's.
+  Duration own_wait() const { return own_wait_; }
   bool is_yield_wanted() const { return yield_wanted_; }
   // True once for each time that the daemon wants the turn.
   bool take_yield() { return yield_wanted_.exchange(false); }
 
  private:
   std::atomic<bool> yield_wanted_ = false;
-  std::atomic<bool> has_own_wait_ = false;
+  std::atomic<Duration> own_wait_{};
 
   mutable Mutex mutex_;
   std::map<std::string, Bytes> pool_sizes_ GUARDED_BY(mutex_);

@@ -16,7 +16,7 @@ enum class CUresult : int { success = 0, shared_object_init_failed = 303, not_fo
 constexpr const char* driver_name = "libcuda.so.1";
 
 constinit std::atomic<bool> is_bound;
-constinit std::atomic<bool> counter_was_tried;
+constinit std::atomic<bool> has_started;
 
 void hook(const char* symbol, void* function) {
   if (const std::optional<Entry> entry = entry_named(symbol)) preload_hooks[*entry] = function;
@@ -47,14 +47,7 @@ void load_counter() {
   }
 }
 
-CUresult init(CUresult (*real)(unsigned), unsigned flags) {
-  const CUresult result = real(flags);
-  if (result == CUresult::success && !counter_was_tried) {
-    load_counter();
-    counter_was_tried = true;
-  }
-  return result;
-}
+CUresult init(CUresult (*real)(unsigned), unsigned flags);
 
 // By the function that the driver gave and not by the name, so versions and per-thread variants
 // come out right. The first version has no `status`, and ignores the register.
@@ -93,6 +86,25 @@ void* next_after_export(Entry entry) {
   return next;
 }
 
+// Null if nothing has the function yet.
+void* link(Entry entry) {
+  void* next = next_after_export(entry);
+  if (next == nullptr) next = preload_real[entry];
+  if (next != nullptr) preload_linked[entry] = next;
+  return next;
+}
+
+CUresult init(CUresult (*real)(unsigned), unsigned flags) {
+  const CUresult result = real(flags);
+  if (result != CUresult::success || has_started) return result;
+  // Later calls may come from a thread that the holder of the loader's lock waits for.
+  bind(RTLD_NOLOAD);
+  for (Entry entry = 0; entry < entry_count; ++entry) link(entry);
+  load_counter();
+  has_started = true;
+  return result;
+}
+
 }  // namespace
 
 void* wrap(void* function) {
@@ -112,12 +124,10 @@ bool exists(Entry entry) {
 // this name that would have loaded the driver, as TensorFlow's do.
 void* preload_link(Entry entry) {
   hook_own();
-  void* next = next_after_export(entry);
-  if (next == nullptr && !bind(0))
-    return reinterpret_cast<void*>(+[] { return CUresult::shared_object_init_failed; });
-  if (next == nullptr) next = preload_real[entry];
-  if (next == nullptr) return reinterpret_cast<void*>(+[] { return CUresult::not_found; });
-  return preload_linked[entry] = next;
+  if (void* next = link(entry)) return next;
+  if (!bind(0)) return reinterpret_cast<void*>(+[] { return CUresult::shared_object_init_failed; });
+  void* loaded = link(entry);
+  return loaded != nullptr ? loaded : reinterpret_cast<void*>(+[] { return CUresult::not_found; });
 }
 
 }  // namespace vrampool::preload

@@ -137,6 +137,50 @@ TEST_F(Counting, WhatOnePoolHasToSpareExcusesNoOthersGrowth) {
   ASSERT_EVENTUALLY(metric(daemon.metrics(), "vrampool_job_allocations_total") == 7);
 }
 
+TEST_F(Counting, APoolThatCannotReuseWhatItHasSparePassesTheLimitOnlyOnce) {
+  Daemon& daemon = start();
+  Counted program{daemon, "a", {{"--limit", "256m"}}};
+  program.must("stream");
+  program.drop(program.alloc(128_MiB, "pool"));
+  program.must("stream");
+  for (int block = 0; block < 5; ++block) program.try_alloc(128_MiB, "pool");
+  EXPECT_LE(daemon.machine().bytes_in_use(0), (384_MiB).count());
+}
+
+TEST_F(Counting, OnePoolIsTrimmedForAnother) {
+  Daemon& daemon = start();
+  Counted program{daemon, "a", {{"--limit", "128m"}}};
+  program.drop(program.alloc(96_MiB, "pool"));
+  program.must("sync");
+  program.alloc(96_MiB, "async");
+}
+
+TEST_F(Counting, ReadingAPoolBreaksNoCapture) {
+  Daemon& daemon = start();
+  Counted program{daemon, "a"};
+  program.alloc(32_MiB, "async");
+  program.must("stream");
+  program.must("capture");
+  program.info();
+  // Each of the counter's own rounds asks whether there is a context.
+  const auto rounds = [&, pid = program.pid()] {
+    return daemon.machine().calls(sim::Call::device_query, pid);
+  };
+  const int64_t before = rounds();
+  ASSERT_EVENTUALLY(rounds() > before);
+  program.must("end-capture");
+}
+
+TEST_F(Counting, ThreadsThatAskAtOnceGetAllThatFitsAndNoMore) {
+  Daemon& daemon = start();
+  for (const int threads : {4, 4, 4, 4, 128}) {
+    Counted program{daemon, "a", {{"--limit", "256m"}}};
+    EXPECT_EQ(program.must(text("together {} {}", threads, (256 << 20) / std::min(threads, 32))),
+              std::to_string(std::min(threads, 32)));
+    program.process().wait();
+  }
+}
+
 TEST_F(Counting, AGraphsMemoryCountsOnceTheDriverHasTakenIt) {
   Daemon& daemon = start();
   Counted program{daemon, "a", {{"--limit", "32m"}}};

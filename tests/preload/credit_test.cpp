@@ -79,6 +79,7 @@ TEST_F(Credit, FailsAtOnceUnlessTheJobHasGivenAWait) {
   const Address block = holder.malloc(200_MiB);
   Counted hasty{daemon, "hasty"};
   EXPECT_EQ(hasty.try_alloc(100_MiB), Status::out_of_memory);
+  EXPECT_TRUE(mentions(hasty.process().err(), {"waits only if its job has given --wait"}));
 
   Counted low{daemon, "low", {{"--wait", "forever"}}};
   Counted high{daemon, "high", {{"--wait", "forever", "--priority", "5"}}};
@@ -91,6 +92,37 @@ TEST_F(Credit, FailsAtOnceUnlessTheJobHasGivenAWait) {
   EXPECT_FALSE(low.has_answer());
   high.process().wait();
   EXPECT_EQ(low.receive().status, Status::ok);
+}
+
+TEST_F(Credit, MoreWaitingThreadsThanAConnectionTakesKeepOutOfAGuaranteeToo) {
+  Daemon& daemon = start({.capacity = "256m"});
+  Counted guaranteed{daemon, "a", {{"--guarantee", "192m"}}};
+  Counted program{daemon, "b", {{"--wait", "300ms"}}};
+  EXPECT_EQ(program.must(text("together 128 {}", 16 << 20)), "4");
+}
+
+TEST_F(Credit, WaitsForATurnToBeHandedOnThoughTheJobHasGivenNoWait) {
+  Daemon& daemon = start();
+  TestClient learner{daemon, {{"job", "learner"}, {"peak", "auto"}}};
+  learner.malloc(16_MiB);
+  ASSERT_EQ(daemon.device().free, 0_B);
+  Counted program{daemon, "a"};
+  program.alloc(256_MiB);
+}
+
+TEST_F(Credit, AContextThatIsMadeAgainAndAgainKeepsNoRoom) {
+  Daemon& daemon = start(
+      {.capacity = "",
+       .config = "headroom = '0'",
+       .machine = {.gpus = 1, .memory_per_gpu = 2 * sim::gib, .context_bytes = 400 * sim::mib}});
+  Counted program{daemon, "a"};
+  for (int round = 0; round < 3; ++round) {
+    program.must("release 0");
+    program.must("context 0");
+  }
+  program.alloc(1400_MiB);
+  // Beside room that is kept, it would have got no more than its need.
+  EXPECT_GT(program.shown().usage.idle, 0_B);
 }
 
 TEST_F(Credit, AnInterruptEndsAWaitThatTheJobChose) {
@@ -194,9 +226,47 @@ TEST_F(Credit, WhatIsAllocatedWithNoDaemonIsChargedByTheNext) {
   Counted program{daemon, "a", {{"--limit", "128m"}}};
   daemon.kill();
   program.alloc(700_MiB);
+  EXPECT_TRUE(mentions(program.process().err(), {"Allocations go ahead"}));
   daemon.start();
   ASSERT_EVENTUALLY(program.counted() == 700_MiB && !daemon.device().outside);
   EXPECT_EQ(program.try_alloc(2_MiB), Status::out_of_memory);
+}
+
+TEST_F(Credit, ARestartLetsNoWaitingAllocationIntoAGuarantee) {
+  Daemon& daemon = start({.capacity = "256m"});
+  Counted guaranteed{daemon, "a", {{"--guarantee", "192m"}}};
+  Counted program{daemon, "b", {{"--wait", "forever"}}};
+  program.start_alloc(128_MiB);
+  ASSERT_TRUE(daemon.job_becomes("b", "waiting"));
+  daemon.restart();
+  ASSERT_EVENTUALLY(program.has_answer() || daemon.job("b").state == JobState::waiting);
+  EXPECT_FALSE(program.has_answer());
+  guaranteed.process().wait();
+  EXPECT_EQ(program.receive().status, Status::ok);
+}
+
+TEST_F(Credit, ThatIsIdleDoesNotOutlastALowerLimit) {
+  Daemon& daemon = start();
+  Counted program{daemon, "a"};
+  program.drop(program.alloc(200_MiB));
+  ASSERT_TRUE(exits(daemon.cli({"set", "a", "--limit", "64m"}), 0));
+  ASSERT_TRUE(wait_until([&] { return program.info().first == 64_MiB; }, 30s))
+      << "It expires after 60 s.";
+  EXPECT_EQ(program.try_alloc(200_MiB), Status::out_of_memory);
+}
+
+TEST_F(Credit, AContextWithNoRoomIsExplained) {
+  Daemon& daemon = start(
+      {.capacity = "",
+       .config = "headroom = '0'\nwait = '0s'",
+       .machine = {.gpus = 1, .memory_per_gpu = 2 * sim::gib, .context_bytes = 400 * sim::mib}});
+  Counted first{daemon, "a"};
+  first.alloc(1600_MiB);
+  TestClient second{{program("vrampool"), "run", "--preload", "--", program("cuda_program")},
+                    daemon.environment()};
+  EXPECT_EQ(second.ask("context 0").status, Status::out_of_memory);
+  EXPECT_TRUE(
+      mentions(second.process().err(), {"no room for this process's CUDA context", "--gpus"}));
 }
 
 TEST_F(Credit, AContextGetsItsRoomFromIdleChunks) {

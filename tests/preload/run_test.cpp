@@ -28,6 +28,7 @@ TEST_F(RunWithPreload, TheFlagOrTheConfigTurnsItOnAndTheUsersOwnStaysFirst) {
   daemon.process().signal(SIGHUP);
   ASSERT_EVENTUALLY(variable(daemon, {}, "LD_PRELOAD") == PRELOAD);
   EXPECT_EQ(variable(daemon, {"--no-preload"}, "LD_PRELOAD"), "");
+  EXPECT_EQ(variable(daemon, {"--no-preload", "--", program("vrampool"), "run"}, "LD_PRELOAD"), "");
   EXPECT_TRUE(
       exits(daemon.cli({"run", "--preload", "--no-preload", "--", "true"}), 2, {"excludes"}));
 }
@@ -85,6 +86,24 @@ TEST_F(RunWithPreload, WithoutItRunSaysOnceThatAProcessIsOutsideThePool) {
   ASSERT_EVENTUALLY(daemon.status().uptime > 3s);
   EXPECT_EQ(stray.process().wait().err, said);
   EXPECT_EQ(pooled.process().wait().err, "");
+}
+
+TEST_F(RunWithPreload, AProcessThatTakesAnothersPlaceOutsideThePoolIsNamed) {
+  Daemon& daemon = start();
+  std::optional<TestClient> stray;
+  for (int round = 0; round < 2; ++round) {
+    // No measurement sees the GPU between the two.
+    daemon.process().freeze();
+    stray.emplace(Words{program("cuda_program")}, daemon.environment());
+    stray->must("context 0");
+    stray->must(text("alloc linear {}", 64 << 20));
+    daemon.process().signal(SIGCONT);
+    const auto is_named = [&] {
+      const auto outsiders = daemon.device().outsiders;
+      return outsiders.size() == 1 && outsiders[0].pid == stray->process().pid();
+    };
+    ASSERT_TRUE(wait_until(is_named, 20s)) << "Any list is renewed after 30 s.";
+  }
 }
 
 TEST_F(RunWithPreload, AProgramThatOnlyCallsTheDriverIsAtWork) {

@@ -1,5 +1,6 @@
 #include "daemon/memory/credits.hpp"
 
+#include "daemon/memory/private_segments.hpp"
 #include "tests/daemon/rig.hpp"
 
 namespace vrampool::test {
@@ -32,6 +33,9 @@ class GivingCredit : public Rig {
     return snapshot.outside;
   }
 
+  // It sees to the end of a client's holdings, whatever their kind.
+  PrivateSegments segments_{scheduler_, dispatcher_, arbiter_, roster_,   leases_,
+                            devices_,   chunks_,     grants_,  explainer_};
   Credits credits_{scheduler_, dispatcher_, ledger_, roster_,   leases_,
                    devices_,   chunks_,     grants_, explainer_};
   FakeSession& session_ = add_client("plain");

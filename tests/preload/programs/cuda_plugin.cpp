@@ -2,12 +2,19 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <thread>
+
 extern "C" {
 
 CUresult plugin_result = [] {
   CUcontext context = nullptr;
   CUdeviceptr address = 0;
   CUresult result = cuInit(0);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  // This thread has the loader's lock, so the other must not need it. A sanitizer's would.
+  int count = 0;
+  std::thread{cuDeviceGetCount, &count}.join();
+#endif
   if (result == CUDA_SUCCESS) result = cuDevicePrimaryCtxRetain(&context, 0);
   if (result == CUDA_SUCCESS) result = cuCtxSetCurrent(context);
   return result == CUDA_SUCCESS ? cuMemAlloc(&address, 32 << 20) : result;

@@ -12,11 +12,12 @@
 //   stream               makes one, for the kinds `async` and `pool` from now on
 //   adopt-pool           makes the pool of the kind `pool` the device's current one
 //   graph BYTES          captures an allocation of that size, and launches it
+//   capture, end-capture on the last `stream`, in the global mode
+//   together THREADS BYTES  -> how many of them got a block, asking at once
 //   info                 -> free and total
 //   total DEVICE
 //   churn THREADS COUNT  each allocates and frees that often
 //   connect              to the pool, with the library. The kind `heap` is then its malloc.
-//   plugin PATH          dlopen
 //   fork                 -> the pid of a child that waits for the end of the input
 //   exec                 becomes `cat`
 //   pid, catch-sigint
@@ -26,10 +27,11 @@
 #include <unistd.h>
 #include <vrampool/vrampool.h>
 
-#include <atomic>
+#include <array>
 #include <csignal>
 #include <functional>
 #include <iostream>
+#include <latch>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -123,6 +125,7 @@ class Program {
       return (command == "info" ? std::to_string(free) + ' ' : "") + std::to_string(total);
     }
     if (command == "pid") return std::to_string(getpid());
+    if (command == "together") return std::to_string(together(number, amount));
     if (command == "fork") return fork_idler();
     if (command == "context" || command == "create") enter(number, command == "create");
     if (command == "destroy") CU(cuCtxDestroy, context_);
@@ -132,10 +135,11 @@ class Program {
     if (command == "sync") CU(cuStreamSynchronize, stream_);
     if (command == "stream") CU(cuStreamCreate, &stream_, 0);
     if (command == "adopt-pool") CU(cuDeviceSetMemPool, device_, pool_);
+    if (command == "capture") CU(cuStreamBeginCapture, stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    if (CUgraph graph = nullptr; command == "end-capture") CU(cuStreamEndCapture, stream_, &graph);
     if (command == "graph") launch_graph(std::stoull(word));
     if (command == "churn") churn(number, amount);
     if (command == "connect") check(vrampool_connect(nullptr, &client_));
-    if (command == "plugin") check(dlopen(word.c_str(), RTLD_NOW) == nullptr ? 1 : 0);
     if (command == "exec") execlp("cat", "cat", nullptr);
     if (command == "catch-sigint") {
       struct sigaction action {};
@@ -207,30 +211,44 @@ class Program {
     CU(cuStreamSynchronize, stream);
   }
 
-  void churn(int count, size_t rounds) {
-    std::atomic<int> failure = 0;
+  // Gives how many ran out of memory.
+  int on_threads(int count, const std::function<void(int)>& work) {
+    std::latch start{count};
+    std::vector<int> statuses(count);
     std::vector<std::thread> threads(count);
     for (int index = 0; index < count; ++index) {
       threads[index] = std::thread{[&, index] {
         try {
+          start.arrive_and_wait();
           CU(cuCtxSetCurrent, context_);
-          std::vector<Free> live(16, [] {});
-          for (size_t round = 0; round < rounds; ++round) {
-            Free& slot = live[round * 7 % live.size()];
-            slot();
-            slot = allocate(round % 3 == 0   ? "vmm"
-                            : round % 3 == 1 ? "linear"
-                                             : "async",
-                            (1 + (round + index) % 3) << 21);
-          }
-          for (const Free& free : live) free();
+          work(index);
         } catch (int status) {
-          failure = status;
+          statuses[index] = status;
         }
       }};
     }
     for (std::thread& thread : threads) thread.join();
-    check(failure);
+    const auto refused = std::erase(statuses, CUDA_ERROR_OUT_OF_MEMORY);
+    for (const int status : statuses) check(status);
+    return static_cast<int>(refused);
+  }
+
+  int together(int count, size_t bytes) {
+    return count - on_threads(count, [&](int) { allocate("linear", bytes); });
+  }
+
+  void churn(int count, size_t rounds) {
+    const int refused = on_threads(count, [&](int index) {
+      const std::array kinds{"vmm", "linear", "async"};
+      std::vector<Free> live(16, [] {});
+      for (size_t round = 0; round < rounds; ++round) {
+        Free& slot = live[round * 7 % live.size()];
+        slot();
+        slot = allocate(kinds[round % kinds.size()], (1 + (round + index) % 3) << 21);
+      }
+      for (const Free& free : live) free();
+    });
+    check(refused != 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS);
   }
 
   static std::string fork_idler() {

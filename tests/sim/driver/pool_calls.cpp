@@ -107,8 +107,12 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
   });
 }
 
+// cuda.h does not say that these two break a capture. NVIDIA's cuda-python does, in its report
+// 2834.
+
 CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
   return serve(__func__, Call::other, {}, [&](Driver& driver) {
+    driver.check_capture_mode();
     Pool& pool = driver.pool(handle);
     if (const int* policy = policy_of(pool, attribute)) {
       out(static_cast<int*>(value)) = *policy;
@@ -120,6 +124,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
   return serve(__func__, Call::other, {}, [&](Driver& driver) {
+    driver.check_capture_mode();
     Pool& pool = driver.pool(handle);
     if (int* policy = policy_of(pool, attribute)) {
       *policy = out(static_cast<int*>(value));
