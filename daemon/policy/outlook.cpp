@@ -65,8 +65,13 @@ Bytes Outlook::room(ClientId client, DeviceId device, TimePoint now) {
   const Bytes peak =
       ledger_.terms(asker).turns == Turns::declared ? ledger_.allowance(asker, device).peak : 0_B;
   const Bytes promised = std::min(std::max(own.guarantee, peak), capacity);
-  return std::min({std::max(capacity.beyond(taken), promised).beyond(own.held),
-                   ledger_.under_limit(asker, device), ledger_.under_user_cap(asker, device)});
+  // The driver has that free, and the program knows nothing of it.
+  const Role& role = ledger_.role(client);
+  const Bytes unused_credit =
+      role.twin && !role.counter ? reclaimer_.idle(*role.twin, {device, now}) : 0_B;
+  return std::min({std::max(capacity.beyond(taken), promised).beyond(own.held - unused_credit),
+                   ledger_.under_limit(asker, device),
+                   ledger_.under_user_cap(asker, device) + unused_credit});
 }
 
 }  // namespace vrampool::policy

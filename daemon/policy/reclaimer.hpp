@@ -45,8 +45,9 @@ class Reclaimer {
   Bytes held_before(ClientId client, DeviceId device) const {
     return donor(client, device).held_before;
   }
-  // The idle chunks that the job can be counted on to give, if asked.
+  // The idle chunks that a job or a client can be counted on to give, if asked.
   Bytes idle(JobId job, const Round& round) const;
+  Bytes idle(ClientId client, const Round& round) const;
   // What `job` could gain from the donors.
   Bytes reclaimable(JobId job, Donors donors, Round& round) const;
 
@@ -79,7 +80,6 @@ class Reclaimer {
   const Donor& donor(ClientId client, DeviceId device) const {
     return clients_.at(client)[number(device)];
   }
-  Bytes idle(ClientId client, const Round& round) const;
   Bytes idle_beyond_promise(JobId job, const Round& round) const;
   Bytes to_give(JobId giver, JobId job, Donors donors, const Round& round) const;
   // Until `bytes` are on their way, if there are so many. Gives what the dropped ones hold.

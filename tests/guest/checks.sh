@@ -65,6 +65,9 @@ useradd trainer
 as trainer vrampool doctor
 printf 'a 1 3000000 0\na 2 70000 0\nf 1\ns\n' > small.trace
 as trainer vrampool run --job short --gpus 1 -- vrampool replay --verify small.trace
+preload=$(echo /usr/lib/*/libvrampool-preload.so)
+says libvrampool-preload env LD_PRELOAD="$preload" cat /proc/self/maps
+[[ -f ${preload/preload/counter} ]]
 coproc client { as trainer env VRAMPOOL_JOB=steady /mnt/test_client; }
 ask connect
 ask malloc $((64 << 20)) 0

@@ -61,6 +61,17 @@ def test_what_a_library_allocates_beside_pytorch_is_the_jobs_and_takes_its_cache
     finish(pool, job)
 
 
+def test_unused_credit_does_not_lower_pytorchs_free_figure(pool):
+    script = """
+import raw_driver, torch
+def free(): return torch.cuda.mem_get_info()[0] >> 20
+before = free()
+with raw_driver.outside_the_pool(512 << 20): print(before - free())
+print(before - free())
+"""
+    assert pool.run("-c", script, options=PRELOAD).stdout.split() == ["512", "0"]
+
+
 def test_pytorch_trains_and_profiles_and_sees_the_card_that_it_sees_without(pool):
     script = f"""
 import runpy, sys, torch
