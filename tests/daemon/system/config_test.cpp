@@ -102,6 +102,17 @@ TEST(Config, ThePeakOfJobsThatGiveNoneIsLearnedGivenOrOff) {
   EXPECT_FALSE(parse_config("peak = 'on'", "pool.toml"));
 }
 
+TEST(Config, ThePreloadIsOffUnlessItIsSwitchedOn) {
+  for (const char* line : {"preload = true", "Preload = ' Yes'", "preload = 'on'", "preload = 1"}) {
+    EXPECT_TRUE(parse_config(line, "pool.toml")->policy.preload) << line;
+  }
+  for (const char* line : {"", "preload = false", "preload = 'OFF'"}) {
+    EXPECT_FALSE(parse_config(line, "pool.toml")->policy.preload) << line;
+  }
+  EXPECT_THAT(failure_of("preload = 'auto'"), HasSubstr("neither true nor false"));
+  EXPECT_THAT(failure_of("preload = True"), HasSubstr("preload = true"));
+}
+
 TEST(Config, ATimeMayBeAClocksOrHaveNoEnd) {
   const auto config = parse_config("wait = 01:30:00\nidle_timeout = 'forever'", "pool.toml");
   ASSERT_TRUE(config) << config.error().message;
