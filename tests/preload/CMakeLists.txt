@@ -27,7 +27,9 @@ set_target_properties(future_driver PROPERTIES
 target_link_options(future_driver PRIVATE LINKER:-Bsymbolic)
 preload_fixture(program future_program programs/future_program.cpp future_driver)
 
+set(sanitized true)
 if(NOT VRAMPOOL_SANITIZE)
+  set(sanitized false)
   foreach(sanitizer address thread)
     preload_fixture(program cuda_program_${sanitizer} programs/cuda_program.cpp sim_cuda vrampool)
     target_compile_options(cuda_program_${sanitizer} PRIVATE -fsanitize=${sanitizer})
@@ -40,5 +42,5 @@ vrampool_test(preload_tests
           run_test.cpp
   LIBRARIES test_support)
 target_compile_definitions(preload_tests PRIVATE
-  PRELOAD="$<TARGET_FILE:vrampool-preload>" SANITIZED=$<BOOL:${VRAMPOOL_SANITIZE}>)
+  PRELOAD="$<TARGET_FILE:vrampool-preload>" SANITIZED=${sanitized})
 add_dependencies(preload_tests ${fixtures})
