@@ -274,8 +274,7 @@ TEST_F(Credit, AContextGetsItsRoomFromIdleChunks) {
       {.capacity = "",
        .config = "headroom = '0'",
        .machine = {.gpus = 1, .memory_per_gpu = 2 * sim::gib, .context_bytes = 400 * sim::mib}});
-  TestClient program{{test::program("cuda_program")},
-                     daemon.environment() + Words{"LD_PRELOAD=" PRELOAD}};
+  TestClient program{{test::program("cuda_program")}, daemon.environment() + preloaded};
   TestClient neighbour{daemon, {{"job", "b"}}};
   const Address block = neighbour.malloc(1600_MiB);
   program.send("context 0");

@@ -7,6 +7,10 @@
 
 namespace vrampool::test {
 
+// For a process that is under no `run`. A sanitizer that is linked as a library wants to come
+// first.
+inline const Words preloaded{"LD_PRELOAD=" PRELOAD, "ASAN_OPTIONS=verify_asan_link_order=0"};
+
 struct Launch {
   // Of `run`.
   Words options;

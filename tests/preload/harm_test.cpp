@@ -4,9 +4,6 @@
 namespace vrampool::test {
 namespace {
 
-// A sanitizer that is linked as a library wants to come first.
-const Words preloaded{"LD_PRELOAD=" PRELOAD, "ASAN_OPTIONS=verify_asan_link_order=0"};
-
 using NoHarm = PoolTest;
 
 TEST_F(NoHarm, TheLoaderAnswersAsItDoesWithoutUs) {
