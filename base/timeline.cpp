@@ -1,6 +1,7 @@
 #include "base/timeline.hpp"
 
 #include <nvtx3/nvToolsExt.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace vrampool {
@@ -37,7 +38,7 @@ void mark_timeline(const std::string& message) {
 
 void name_thread_on_timeline(const std::string& name) {
   domain();
-  nvtxNameOsThreadA(gettid(), name.c_str());
+  nvtxNameOsThreadA(syscall(SYS_gettid), name.c_str());
 }
 
 }  // namespace vrampool

@@ -3,7 +3,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(tomlplusplus REQUIRED)
-find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
 add_library(daemon STATIC daemon.cpp server.cpp standby.cpp)
 foreach(folder policy system transport jobs history memory named queue report)
@@ -11,7 +10,7 @@ foreach(folder policy system transport jobs history memory named queue report)
 endforeach()
 target_link_libraries(daemon
   PUBLIC policy device ipc metrics
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json SQLite::SQLite3 ${SYSTEMD_LIBRARY})
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json SQLite::SQLite3)
 # spdlog and toml++ are each compiled into one file, so the program needs neither's library.
 target_include_directories(daemon SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>

@@ -1,6 +1,5 @@
-// prometheus::Exposer answers 200 whatever happens, so a stuck daemon would look healthy, and gives
-// each connection a thread, so a few idle ones hold up the rest. Here a connection that is not
-// ready costs only its socket.
+// A stuck daemon must not look healthy, and idle connections must not hold up the rest. So the
+// answer depends on the daemon's loop, and a connection that is not ready costs only its socket.
 #include "metrics/exporter.hpp"
 
 #include <boost/asio/io_context.hpp>

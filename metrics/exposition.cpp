@@ -1,19 +1,11 @@
 #include "metrics/exposition.hpp"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
-#include <limits>
 #include <set>
 
 #include "base/text.hpp"
 
 namespace vrampool {
 namespace {
-
-using prometheus::ClientMetric;
-using prometheus::MetricType;
-using Labels = std::vector<ClientMetric::Label>;
 
 // A sample's value, in Prometheus's base units.
 struct Value {
@@ -26,7 +18,8 @@ struct Value {
   double number;
 };
 
-using Families = std::map<std::string, prometheus::MetricFamily>;
+// The lines of each metric, by its name. The format wants them together.
+using Families = std::map<std::string, std::string>;
 
 // Adds series that share a prefix and labels.
 class Scope {
@@ -34,29 +27,37 @@ class Scope {
   Scope(Families& families, std::string prefix)
       : families_(&families), prefix_(std::move(prefix)) {}
 
-  Scope with(std::string label, std::string_view value) const {
+  Scope with(std::string_view label, std::string_view value) const {
     Scope narrower = *this;
-    narrower.labels_.push_back({std::move(label), printable(value)});
+    std::string& labels = narrower.labels_;
+    labels += text("{}{}=\"", labels.empty() ? "" : ",", label);
+    // The third character that the format escapes, a line feed, is not printable.
+    for (const char c : printable(value)) {
+      if (c == '"' || c == '\\') labels += '\\';
+      labels += c;
+    }
+    labels += '"';
     return narrower;
   }
 
   void gauge(const char* name, Value value, const char* help) const {
-    add(name, MetricType::Gauge, help).gauge.value = value.number;
+    family(name, "gauge", help) += sample(name, "", value);
   }
 
   void counter(const char* name, Value value, const char* help) const {
-    add(name, MetricType::Counter, help).counter.value = value.number;
+    family(name, "counter", help) += sample(name, "", value);
   }
 
   void histogram(const char* name, const Latencies& latencies, const char* help) const {
-    auto& histogram = add(name, MetricType::Histogram, help).histogram;
-    histogram.sample_sum = to_seconds(latencies.sum);
+    std::string& lines = family(name, "histogram", help);
+    uint64_t count = 0;
     for (size_t i = 0; i < latencies.counts.size(); ++i) {
-      histogram.sample_count += latencies.counts[i];
-      const double bound = i < Latencies::bounds.size() ? to_seconds(Latencies::bounds[i])
-                                                        : std::numeric_limits<double>::infinity();
-      histogram.bucket.push_back({histogram.sample_count, bound});
+      count += latencies.counts[i];
+      const std::string bound =
+          i < Latencies::bounds.size() ? text("{}", to_seconds(Latencies::bounds[i])) : "+Inf";
+      lines += with("le", bound).sample(name, "_bucket", count);
     }
+    lines += sample(name, "_count", count) + sample(name, "_sum", latencies.sum);
   }
 
   // One series for each value of the enum, under a label called `name`: 1 for the current, else 0.
@@ -66,16 +67,21 @@ class Scope {
   }
 
  private:
-  ClientMetric& add(const char* name, MetricType type, const char* help) const {
+  std::string& family(const char* name, const char* type, const char* help) const {
     const std::string full_name = prefix_ + name;
-    auto& family = (*families_)[full_name];
-    if (family.metric.empty()) family = {.name = full_name, .help = help, .type = type};
-    return family.metric.emplace_back(ClientMetric{.label = labels_});
+    std::string& lines = (*families_)[full_name];
+    if (lines.empty()) lines = text("# HELP {0} {1}\n# TYPE {0} {2}\n", full_name, help, type);
+    return lines;
+  }
+
+  std::string sample(const char* name, const char* suffix, Value value) const {
+    const std::string labels = labels_.empty() ? "" : '{' + labels_ + '}';
+    return text("{}{}{}{} {}\n", prefix_, name, suffix, labels, value.number);
   }
 
   Families* families_;
   std::string prefix_;
-  Labels labels_;
+  std::string labels_;
 };
 
 void add_usage(const Scope& scope, const Usage& usage) {
@@ -272,10 +278,9 @@ std::string exposition(const Snapshot& snapshot) {
                "Cached segments that were dropped to make room.");
   pool.gauge("summed_jobs", summed, "Jobs with no series of their own, summed as (other).");
 
-  std::vector<prometheus::MetricFamily> in_order;
-  in_order.reserve(families.size());
-  for (auto& [name, family] : families) in_order.push_back(std::move(family));
-  return prometheus::TextSerializer{}.Serialize(in_order);
+  std::string all;
+  for (const auto& [name, lines] : families) all += lines;
+  return all;
 }
 
 }  // namespace vrampool

@@ -1,10 +1,23 @@
 #include "metrics/phrases.hpp"
 
-#include <cstring>
+#include <array>
 
 #include "base/text.hpp"
 
 namespace vrampool {
+namespace {
+
+// glibc has sigabbrev_np only from 2.32 on.
+std::string name_of_signal(int signal) {
+  constexpr std::array names{"HUP",  "INT",    "QUIT", "ILL",   "TRAP", "ABRT", "BUS",  "FPE",
+                             "KILL", "USR1",   "SEGV", "USR2",  "PIPE", "ALRM", "TERM", "STKFLT",
+                             "CHLD", "CONT",   "STOP", "TSTP",  "TTIN", "TTOU", "URG",  "XCPU",
+                             "XFSZ", "VTALRM", "PROF", "WINCH", "POLL", "PWR",  "SYS"};
+  const bool has_name = signal >= 1 && signal <= std::ssize(names);
+  return has_name ? text("SIG{}", names[signal - 1]) : text("signal {}", signal);
+}
+
+}  // namespace
 
 std::string describe(const OutsiderSnapshot& outsider) {
   return text("process {}{}{}", outsider.pid,
@@ -24,13 +37,9 @@ std::string describe(const std::vector<HolderSnapshot>& holders) {
 }
 
 std::string describe_ending(const JobRecord& record) {
-  const char* const signal = record.signal ? sigabbrev_np(*record.signal) : nullptr;
   std::string how = record.ending.name;
   if (record.ending == Ending::out_of_memory) how = "out of memory";
-  if (record.signal) {
-    return text("{} ({})", how,
-                signal != nullptr ? text("SIG{}", signal) : text("signal {}", *record.signal));
-  }
+  if (record.signal) return text("{} ({})", how, name_of_signal(*record.signal));
   return record.exit_status.value_or(0) != 0 ? text("{} (status {})", how, *record.exit_status)
                                              : how;
 }

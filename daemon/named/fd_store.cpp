@@ -1,7 +1,5 @@
 #include "daemon/named/fd_store.hpp"
 
-#include <systemd/sd-daemon.h>
-
 #include <charconv>
 #include <cstdlib>
 
@@ -31,10 +29,8 @@ std::optional<StoreKey> parse_name(std::string_view name) {
 void put_in_store(StoreKey key, const UniqueFd& fd) {
   // Without FDPOLL=0, systemd evicts an fd on which the driver signals an error.
   const std::string state = text("FDSTORE=1\nFDPOLL=0\nFDNAME={}", name_of(key));
-  const int raw = fd.get();
-  if (const int sent = sd_pid_notify_with_fds(0, 0, state.c_str(), &raw, 1); sent < 0) {
-    log_warning("{}. Its segment will not outlive this daemon.",
-                os_error(-sent, "Cannot give a chunk to systemd").message);
+  if (const auto sent = notify_systemd(state, fd.get()); !sent) {
+    log_warning("{}. A chunk's segment will not outlive this daemon.", sent.error().message);
   }
 }
 
@@ -44,13 +40,9 @@ void remove_from_store(StoreKey key) {
 
 std::map<StoreKey, UniqueFd> take_stored_fds() {
   std::map<StoreKey, UniqueFd> stored;
-  char** names = nullptr;
-  const int count = sd_listen_fds_with_names(0, &names);
-  for (int i = 0; i < count; ++i) {
-    if (const auto key = parse_name(names[i])) stored[*key] = UniqueFd{SD_LISTEN_FDS_START + i};
-    std::free(names[i]);
+  for (const auto& [fd, name] : passed_fds()) {
+    if (const auto key = parse_name(name)) stored[*key] = UniqueFd{fd};
   }
-  std::free(static_cast<void*>(names));
   return stored;
 }
 
