@@ -36,8 +36,12 @@ void Proposals::propose(Proposal proposal) {
   Terms terms = terms_after(proposal, *options);
   // What the job has been promised is not asked for again, even while it is not whole.
   const auto rises = [&](DeviceId id) {
-    return terms.devices[number(id)].guarantee >
-           std::max(ledger_.job_on(job.id, id).guarantee, ledger_.allowance(job.id, id).guarantee);
+    const Allowance& asked = terms.devices[number(id)];
+    const Bytes share = asked.granule_of_share && proposal.admitted
+                            ? proposal.admitted->devices[number(id)].guarantee
+                            : 0_B;
+    return asked.guarantee > std::max({ledger_.job_on(job.id, id).guarantee,
+                                       ledger_.allowance(job.id, id).guarantee, share});
   };
   if (std::ranges::any_of(roster_.devices().ids(), rises)) {
     return queue(std::move(proposal), std::move(terms));
@@ -88,13 +92,15 @@ JobOptions Proposals::expected_options(const Job& job) const {
 
 void Proposals::queue(Proposal proposal, Terms terms) {
   const Ticket ticket = tickets_.next();
-  arbiter_.on_admission(
-      {ticket, proposal.job, std::move(terms), scheduler_.now(), proposal.deadline});
-  tickets_.await(ticket, proposal.reply, [this, ticket](const Action& answer) {
-    Proposal answered = std::move(queued_.extract(ticket).mapped());
-    if (std::holds_alternative<action::Admit>(answer)) return propose(std::move(answered));
-    refuse_guarantee(answered);
-  });
+  arbiter_.on_admission({ticket, proposal.job, terms, scheduler_.now(), proposal.deadline});
+  tickets_.await(ticket, proposal.reply,
+                 [this, ticket, terms = std::move(terms)](const Action& answer) {
+                   Proposal answered = std::move(queued_.extract(ticket).mapped());
+                   answered.admitted = terms;
+                   if (std::holds_alternative<action::Admit>(answer))
+                     return propose(std::move(answered));
+                   refuse_guarantee(answered);
+                 });
   const Caps caps = roster_.caps_of(proposal.job);
   queued_.emplace(ticket, Queued{std::move(proposal), caps});
 }

@@ -18,6 +18,8 @@ struct Proposal {
   // How long it may queue for a guarantee.
   TimePoint deadline;
   std::function<void()> on_accepted;
+  // Those for which the arbiter has admitted it, though it may have cut a share.
+  std::optional<Terms> admitted;
 };
 
 class Proposals {

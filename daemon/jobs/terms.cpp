@@ -16,7 +16,8 @@ Allowance allowance_of(const JobOptions& options, const Caps& caps,
           .guarantee = granules(options.guarantee),
           .peak = granules(options.peak),
           .user_limit = bytes(caps.limit),
-          .user_guarantee = caps.guarantee ? granules(*caps.guarantee) : max_size};
+          .user_guarantee = caps.guarantee ? granules(*caps.guarantee) : max_size,
+          .granule_of_share = options.guarantee.share > 0 ? device.granularity : 0_B};
 }
 
 Terms resolve_terms(const JobOptions& options, const User& user, const std::set<DeviceId>& seen,

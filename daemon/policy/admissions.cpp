@@ -6,10 +6,6 @@ namespace {
 // What is not watched between walks, such as a user's charges, is noticed within this time.
 constexpr Duration walk_period = 1s;
 
-bool has_yet_to_start(const JobOnDevice& job) {
-  return job.guarantee && !job.held && job.activity.grants == 0;
-}
-
 }  // namespace
 
 void Admissions::add(Admission admission) {
@@ -81,7 +77,7 @@ Admissions::OnDevice Admissions::survey(DeviceId device) const {
   for (const JobId holder : ledger_.device(device).holders) {
     const JobOnDevice& theirs = ledger_.job_on(holder, device);
     if (theirs.guarantee) here.guaranteed_from.emplace_back(holder, theirs.guarantee);
-    if (has_yet_to_start(theirs)) ++here.jobs_yet_to_start;
+    if (theirs.has_yet_to_start()) ++here.jobs_yet_to_start;
   }
   for (size_t i = here.guaranteed_from.size(); i > 1; --i) {
     here.guaranteed_from[i - 2].second += here.guaranteed_from[i - 1].second;
@@ -98,11 +94,22 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
   bool by_yield = allowed;
   Duration grace = allowed ? driver_patience : 0s;
   std::vector<std::pair<Round*, Bytes>> shortfalls;
+  std::map<DeviceId, Bytes> dues;
   for (Round& round : rounds) {
     const DeviceId device = round.device;
     if (!allowed || !rise(admission, device)) continue;
-    const Bytes wanted = admission.guarantee(device) + lost_to_contexts(job, device);
-    const Bytes missing = ledger_.shortfall(job, device, wanted);
+    const Bytes contexts = lost_to_contexts(job, device);
+    Bytes wanted = admission.guarantee(device) + contexts;
+    Bytes missing = ledger_.shortfall(job, device, wanted);
+    const Allowance& asked = admission.terms.devices[number(device)];
+    if (missing && asked.granule_of_share &&
+        missing > reclaimer_.reclaimable(job, Donors::other_jobs, round) +
+                      ledger_.device(device).returning()) {
+      const Shares shares{ledger_, device, job};
+      dues[device] = shares.due(asked);
+      missing = ledger_.shortfall(job, device, dues[device] + contexts).beyond(shares.relief());
+      wanted = (dues[device] + contexts).beyond(shares.relief());
+    }
     if (!missing) continue;
     by_reclaim = by_reclaim && reclaimer_.reclaimable(job, Donors::other_jobs, round) >= missing;
     by_caches = by_caches && ledger_.cached(device) >= missing;
@@ -116,7 +123,10 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
   }
 
   if (allowed && shortfalls.empty()) {
-    for (const DeviceId id : ledger_.devices()) guarantees_.admit(job, id, admission.guarantee(id));
+    for (const DeviceId id : ledger_.devices()) {
+      if (dues.contains(id)) guarantees_.cut_to_dues({ledger_, id, job}, id);
+      guarantees_.admit(job, id, dues.contains(id) ? dues[id] : admission.guarantee(id));
+    }
     actions_.emplace_back(action::Admit{admission.ticket});
     return true;
   }
@@ -183,7 +193,7 @@ bool Admissions::would_starve_another(const Admission& admission) const {
 Bytes Admissions::lost_to_contexts(JobId job, DeviceId device) const {
   const DeviceAccount& totals = ledger_.device(device);
   const size_t others = devices_[number(device)].jobs_yet_to_start -
-                        (has_yet_to_start(ledger_.job_on(job, device)) ? 1 : 0);
+                        (ledger_.job_on(job, device).has_yet_to_start() ? 1 : 0);
   const Bytes contexts = totals.card.context * others;
   return contexts ? totals.capacity.beyond(totals.card.usable().beyond(contexts)) : 0_B;
 }

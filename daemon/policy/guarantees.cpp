@@ -12,6 +12,16 @@ void Guarantees::on_terms(JobId job) {
   if (admitted_.contains(job)) short_.insert(job);
 }
 
+void Guarantees::cut_to_dues(const Shares& shares, DeviceId device) {
+  // No holder leaves the set, since a due is never 0.
+  for (const JobId job : ledger_.device(device).holders) {
+    const Bytes excess = shares.excess(job);
+    if (!excess) continue;
+    ledger_.lower_guarantee(job, device, excess);
+    short_.insert(job);
+  }
+}
+
 void Guarantees::remove_job(JobId job) {
   admitted_.erase(job);
   short_.erase(job);
@@ -40,8 +50,15 @@ void Guarantees::serve(Rounds& rounds) {
     short_.insert(draw.job);
     return true;
   });
+  for (Round& round : rounds) {
+    const Shares shares{ledger_, round.device};
+    const DeviceAccount& totals = ledger_.device(round.device);
+    if (totals.committed > std::max(totals.held, totals.capacity + totals.returning())) {
+      cut_to_dues(shares, round.device);
+    }
+    for (const JobId job : short_) make_good(job, shares, round);
+  }
   std::erase_if(short_, [&](JobId job) {
-    for (Round& round : rounds) make_good(job, round);
     return std::ranges::none_of(ledger_.devices(), [&](DeviceId id) { return !!owed(job, id); });
   });
 }
@@ -54,13 +71,15 @@ Bytes Guarantees::owed(JobId job, DeviceId device) const {
   return ledger_.allowance(job, device).guarantee.beyond(given);
 }
 
-void Guarantees::make_good(JobId job, Round& round) {
+void Guarantees::make_good(JobId job, const Shares& shares, Round& round) {
   const DeviceId device = round.device;
-  const Bytes rise = owed(job, device);
+  const Allowance& allowance = ledger_.allowance(job, device);
+  const Bytes whole = owed(job, device);
+  const Bytes rise = whole ? whole.beyond(allowance.guarantee.beyond(shares.due(allowance))) : 0_B;
   if (!rise) return;
   const JobOnDevice& own = ledger_.job_on(job, device);
   const Bytes guaranteed = ledger_.user(ledger_.job(job).user, device).guaranteed;
-  const Bytes under_cap = ledger_.allowance(job, device).user_guarantee.beyond(guaranteed);
+  const Bytes under_cap = allowance.user_guarantee.beyond(guaranteed);
   const Bytes wanted = std::min(own.guarantee + std::min(rise, under_cap),
                                 own.held + ledger_.under_user_cap(job, device));
   const Bytes missing = ledger_.shortfall(job, device, wanted);

@@ -1,9 +1,11 @@
-// Guarantees that have been admitted and are not whole: a lower capacity or cap has cut them, or
-// the job has put a part into a named segment. Each comes back when its cause has gone.
+// Guarantees that have been admitted and are not whole: a lower capacity or cap has cut them, they
+// are shares that have given way, or the job has put a part into a named segment. Each comes back
+// when its cause has gone.
 #pragma once
 
 #include "daemon/policy/pending_requests.hpp"
 #include "daemon/policy/reclaimer.hpp"
+#include "daemon/policy/shares.hpp"
 
 namespace vrampool::policy {
 
@@ -14,6 +16,7 @@ class Guarantees {
   // From now on the job is owed the guarantee of its terms.
   void admit(JobId job, DeviceId device, Bytes guarantee);
   void on_terms(JobId job);
+  void cut_to_dues(const Shares& shares, DeviceId device);
   // For a job, and for a named segment's account.
   void remove_job(JobId job);
 
@@ -36,7 +39,7 @@ class Guarantees {
   };
 
   Bytes owed(JobId job, DeviceId device) const;
-  void make_good(JobId job, Round& round);
+  void make_good(JobId job, const Shares& shares, Round& round);
 
   Ledger& ledger_;
   Reclaimer& reclaimer_;

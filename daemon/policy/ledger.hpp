@@ -25,6 +25,8 @@ struct Allowance {
   // The administrator's caps on all of its user's jobs together.
   Bytes user_limit = max_size;
   Bytes user_guarantee = max_size;
+  // If the guarantee is a share, the steps in which it gives way.
+  Bytes granule_of_share;
 };
 
 enum class Turns : uint8_t { none, declared, learned };
@@ -80,6 +82,7 @@ struct JobOnDevice {
   // The charge outside a turn.
   Bytes committed() const { return std::max(held, guarantee); }
   Bytes unused_guarantee() const { return guarantee.beyond(held); }
+  bool has_yet_to_start() const { return guarantee && !held && activity.grants == 0; }
   bool guarantee_covers(Bytes more) const { return held + more <= guarantee; }
 };
 

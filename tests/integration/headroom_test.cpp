@@ -46,6 +46,19 @@ class Headroom : public PoolTest {
   Bytes context_;
 };
 
+// As Slurm starts them on a GPU of four shards.
+TEST_F(Headroom, LetsFourQuartersRunBesideTheirContextsAndAnOutsider) {
+  Daemon& daemon = start_with(200_MiB);
+  daemon.machine().set_outside_bytes(0, (100_MiB).count());
+  std::vector<std::unique_ptr<Process>> runs;
+  for (int job = 0; job < 4; ++job) {
+    runs.push_back(run_client(daemon, {"--guarantee", "25%"}));
+    ASSERT_TRUE(runs.back()->prints("ready")) << runs.back()->err();
+    runs.back()->send(text("connect\nmalloc {} 0\n", (700_MiB).count()));
+    ASSERT_EVENTUALLY(daemon.device().usage.live == 700_MiB * runs.size());
+  }
+}
+
 TEST_F(Headroom, IsRestoredFromIdleChunksWithNoRequest) {
   Daemon& daemon = start_with(0_B, "headroom = '700m'");
   TestClient client{daemon};

@@ -27,12 +27,14 @@ class Arbitration : public testing::Test {
     uint64_t user_limit = 1000;
     uint64_t user_guarantee = 1000;
     bool eager = false;
+    bool is_share = false;
   };
 
   static Terms terms_of(const Options& options) {
     const Allowance allowance{.limit = 1_GiB * options.limit,
                               .user_limit = 1_GiB * options.user_limit,
-                              .user_guarantee = 1_GiB * options.user_guarantee};
+                              .user_guarantee = 1_GiB * options.user_guarantee,
+                              .granule_of_share = options.is_share ? 1_GiB : 0_B};
     Terms terms{.priority = options.priority, .wait = options.wait, .eager = options.eager};
     terms.devices.assign(3, allowance);
     terms.devices[0].guarantee = 1_GiB * options.guarantee;
