@@ -2,6 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED GLOBAL)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET ncursesw)
+# conda-forge calls libtinfow what Debian calls libtinfo, and has both.
+if(VRAMPOOL_DEB AND VRAMPOOL_PORTABLE)
+  set_target_properties(PkgConfig::ncursesw PROPERTIES INTERFACE_LINK_LIBRARIES
+    "${VRAMPOOL_PORTABLE}/lib/libncursesw.so;${VRAMPOOL_PORTABLE}/lib/libtinfo.so")
+endif()
 
 # The parts that tests and benchmarks use too.
 add_library(documents STATIC formats/documents.cpp)
@@ -34,10 +39,11 @@ add_executable(cli
   commands/trim.cpp
   commands/why.cpp
 
-  launch/child.cpp
+  launch/companion.cpp
   launch/environment.cpp
   launch/keeper.cpp
   launch/private_daemon.cpp
+  launch/process.cpp
   launch/seating.cpp
   launch/visible_gpus.cpp
 

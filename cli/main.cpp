@@ -292,9 +292,7 @@ void add_run(CLI::App& app, const std::vector<std::string>& tail) {
     }
     check_usage(
         complete_from_environment(options.job, /*apart=*/options.standalone || options.gpus != 0));
-    const Result<int> outcome = run(options);
-    if (!outcome) finish(outcome.error(), exit_run_failure);
-    throw CLI::RuntimeError(*outcome);
+    finish(run(options), exit_run_failure);
   });
 }
 

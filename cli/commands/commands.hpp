@@ -24,8 +24,8 @@ struct RunOptions {
   std::optional<bool> preload;
   std::string record;
 };
-// Gives the command's exit status. If a signal ended the command, it ends this process too.
-Result<int> run(const RunOptions& options);
+// This process becomes the command, so it returns only a failure.
+Result<> run(const RunOptions& options);
 
 struct ReplayOptions {
   JobChoice job;

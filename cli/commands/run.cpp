@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/launch/companion.hpp"
 #include "cli/launch/environment.hpp"
 #include "cli/launch/private_daemon.hpp"
 #include "cli/terminal/terminal.hpp"
@@ -35,52 +36,27 @@ Program program_of(const std::vector<std::string>& command) {
           /*is_vague=*/true};
 }
 
-void await_news(const Signals& signals, const Keeper& keeper) {
-  std::array<pollfd, 2> watched{{{signals.fd(), POLLIN}, {keeper.fd(), POLLIN}}};
-  poll(watched.data(), watched.size(), keeper.rest());
+void die_of_any(const Signals& signals) {
+  if (const int signal = signals.take_fatal()) die_of(signal);
 }
 
-// The terminal signals the whole foreground group, so the command has those already: a second
-// Ctrl-C would cut its clean-up short. Only a hang-up goes to the session's leader alone.
-bool should_pass_on(const signalfd_siginfo& signal) {
-  if (signal.ssi_signo == SIGCHLD || static_cast<pid_t>(signal.ssi_pid) == getpid()) return false;
-  return signal.ssi_code != SI_KERNEL || (signal.ssi_signo == SIGHUP && getsid(0) == getpid());
-}
-
-// Gives the signal that ended the wait, or 0 once the job is admitted.
-Result<int> await_admission(const Signals& signals, Keeper& keeper, PrivateDaemon* daemon) {
-  if (daemon == nullptr) TRY(keeper.connect());
+Result<> await_admission(const Signals& signals, Keeper& keeper,
+                         const std::optional<PrivateDaemon>& daemon) {
+  if (!daemon) TRY(keeper.connect());
   while (!keeper.admitted()) {
-    await_news(signals, keeper);
-    if (const int signal = signals.take_fatal()) return signal;
-    if (daemon != nullptr) TRY(daemon->check_running());
+    std::array<pollfd, 2> watched{{{signals.fd(), POLLIN}, {keeper.fd(), POLLIN}}};
+    poll(watched.data(), watched.size(), keeper.rest());
+    die_of_any(signals);
+    if (daemon) TRY(daemon->check_running());
+    const auto advanced = keeper.advance();
     // Ctrl-C also ends the child that lists the GPUs.
-    if (const auto advanced = keeper.advance(); !advanced) {
-      if (const int signal = signals.take_fatal()) return signal;
-      return advanced.error();
-    }
+    if (!advanced) die_of_any(signals);
+    TRY(advanced);
   }
-  return 0;
+  return {};
 }
 
-// Gives the command's wait status.
-int await_command(pid_t command, const Signals& signals, Keeper& keeper, PrivateDaemon* daemon) {
-  for (;;) {
-    while (const auto signal = signals.take()) {
-      if (should_pass_on(*signal)) kill(command, static_cast<int>(signal->ssi_signo));
-    }
-    if (const auto status = reap(command)) return *status;
-    // Nothing that happens to the daemon is a reason to end the command.
-    if (const auto running = daemon != nullptr ? daemon->check_running() : Result<>{}; !running) {
-      tell(running.error().message);
-    }
-    (void)keeper.advance();
-    await_news(signals, keeper);
-  }
-}
-
-Result<int> run_command(const RunOptions& options, const Signals& signals, Keeper& keeper,
-                        PrivateDaemon* daemon) {
+Result<Environment> prepare_command(const RunOptions& options, Keeper& keeper) {
   TRY_VALUE(environment, command_environment(keeper));
   TRY(add_python_hook(environment, keeper.backend()));
   const bool is_inner = !options.job.outer.name.empty();
@@ -89,44 +65,54 @@ Result<int> run_command(const RunOptions& options, const Signals& signals, Keepe
   const bool preloads = keeper.backend() == "cuda" && options.preload.value_or(by_default);
   TRY(preloads ? keeper.check_credit() : Result<>{});
   TRY(set_preload(environment, preloads));
+  offer_preload_to_hook(environment, keeper.backend() == "cuda" && options.preload.value_or(true) &&
+                                         keeper.check_credit());
   keeper.advise_on_strays(
       preloads ? "It started CUDA with no daemon, or without LD_PRELOAD and the VRAMPOOL_ "
                  "variables. Start it again with them."
                : "Add --preload to `vrampool run`, and its allocations count as the job's.");
   if (!options.record.empty()) TRY(add_recording(environment, options.record));
-  TRY_VALUE(command, start_child({options.command, environment}, signals));
-  return await_command(command, signals, keeper, daemon);
+  return std::move(environment);
 }
 
-// Gives a wait status, after the private daemon is gone.
-Result<int> run_job(const RunOptions& options) {
-  TRY_VALUE(signals, Signals::intercept());
-  std::unique_ptr<PrivateDaemon> daemon;
-  if (options.standalone) {
-    TRY_VALUE(started, PrivateDaemon::start(signals));
-    daemon = std::move(started);
-  }
-  Keeper keeper{daemon ? daemon->socket() : socket_path_from_environment(), options.job,
-                program_of(options.command), options.gpus};
-  auto interruption = await_admission(signals, keeper, daemon.get());
-  if (interruption.status() == Status::no_daemon && !daemon) {
-    return error(Status::no_daemon, "{} `run --standalone` needs none.",
-                 interruption.error().message);
-  }
-  if (!interruption) return interruption;
-  if (*interruption != 0) return W_EXITCODE(0, *interruption);
-
-  auto status = run_command(options, signals, keeper, daemon.get());
-  if (!daemon) keeper.leave(status ? *status : W_EXITCODE(exit_run_failure, 0));
-  return status;
+Result<> keep_job_in_companion(Keeper& keeper, bool has_history) {
+  stop_closing_on_fork();
+  return start_companion([&] { return keeper.take_over(); },
+                         [&](const Principal& command) {
+                           while (!command.has_ended()) {
+                             (void)keeper.advance();
+                             command.await_end_or(keeper.fd(), keeper.rest());
+                           }
+                           if (has_history) keeper.leave(command.wait_status());
+                         });
 }
 
 }  // namespace
 
-Result<int> run(const RunOptions& options) {
-  TRY_VALUE(status, run_job(options));
-  if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
-  return WEXITSTATUS(status);
+Result<> run(const RunOptions& options) {
+  TRY_VALUE(signals, Signals::intercept());
+  std::optional<PrivateDaemon> daemon;
+  if (options.standalone) {
+    auto started = PrivateDaemon::start(signals);
+    if (!started) return started.error();
+    daemon = std::move(*started);
+  }
+  Keeper keeper{daemon ? daemon->socket() : socket_path_from_environment(), options.job,
+                program_of(options.command), options.gpus};
+  const auto admitted = await_admission(signals, keeper, daemon);
+  if (admitted.status() == Status::no_daemon && !daemon) {
+    return error(Status::no_daemon, "{} `run --standalone` needs none.", admitted.error().message);
+  }
+  TRY(admitted);
+
+  const auto environment = prepare_command(options, keeper);
+  const auto kept = environment ? keep_job_in_companion(keeper, !daemon) : environment.error();
+  if (!kept) {
+    keeper.leave(W_EXITCODE(exit_run_failure, 0));
+    return kept;
+  }
+  die_of_any(signals);
+  become(options.command, *environment, signals);
 }
 
 }  // namespace vrampool::cli

@@ -1,5 +1,7 @@
 #include "cli/commands/tables.hpp"
 
+#include <set>
+
 #include <algorithm>
 
 #include "base/array.hpp"
@@ -27,10 +29,12 @@ std::string option_of(const JobSnapshot& job, const std::string& key) {
   return option == job.options.end() || lowercase(option->second) == "none" ? "" : option->second;
 }
 
-// The newest client's, since the first is often `vrampool run`.
+// The newest client's. `vrampool run` and its command are two clients with one pid.
 std::string pids(const JobSnapshot& job) {
   if (job.clients.empty()) return "";
-  const size_t others = job.clients.size() - 1;
+  std::set<pid_t> known;
+  for (const ClientSnapshot& client : job.clients) known.insert(client.pid);
+  const size_t others = (known.contains(0) ? job.clients.size() : known.size()) - 1;
   return unless_zero(job.clients.back().pid) + (others > 0 ? text(" +{}", others) : "");
 }
 

@@ -129,6 +129,11 @@ Result<> set_preload(Environment& variables, bool wanted) {
   return {};
 }
 
+void offer_preload_to_hook(Environment& variables, bool allowed) {
+  variables.erase("VRAMPOOL_HOOK_PRELOAD");
+  if (const auto ours = find_preload(); ours && allowed) variables["VRAMPOOL_HOOK_PRELOAD"] = *ours;
+}
+
 Result<> add_recording(Environment& variables, const std::string& path) {
   const UniqueFd file{open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
   if (!file) return os_error(errno, text("Cannot record to {}", quote(path)));

@@ -1,8 +1,8 @@
 // The variables by which a command's processes find their way into its job.
 #pragma once
 
-#include "cli/launch/child.hpp"
 #include "cli/launch/keeper.hpp"
+#include "cli/launch/process.hpp"
 
 namespace vrampool::cli {
 
@@ -14,6 +14,8 @@ Result<> add_python_hook(Environment& variables, const std::string& backend);
 bool has_preload(const Environment& variables);
 Result<> set_preload(Environment& variables, bool wanted);
 // The job's first client takes the file, if it finds it empty.
+// For a Python whose PyTorch has no adapter.
+void offer_preload_to_hook(Environment& variables, bool allowed);
 Result<> add_recording(Environment& variables, const std::string& path);
 
 }  // namespace vrampool::cli

@@ -166,14 +166,13 @@ Result<> Keeper::join() {
   join.program = program_.name;
   join.patient = true;
   join.launcher = true;
-  join.tells_end = true;
   join.hears_strays = !told_of_stray_;
   TRY(seating_.declare(join, !!membership_.choice().options.guarantee));
   return socket_.send(membership_.ask_to_join(std::move(join)), 1s);
 }
 
 // A daemon that has just restarted is worth joining for this. None is waited for.
-void Keeper::leave(int status) {
+void Keeper::leave(std::optional<int> status) {
   const TimePoint deadline = Clock::now() + record_patience;
   const auto await = [&](const bool& condition) {
     while (!condition && socket_.wait_readable(std::max<Duration>(deadline - Clock::now(), 0s))) {
@@ -187,8 +186,10 @@ void Keeper::leave(int status) {
     if (!connect()) return;
   }
   if (!await(is_in_)) return;
-  Message ended{wire::EndedT{.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                             .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0}};
+  wire::EndedT end{.is_unknown = !status};
+  if (status && WIFEXITED(*status)) end.exit_status = WEXITSTATUS(*status);
+  if (status && WIFSIGNALED(*status)) end.signal = WTERMSIG(*status);
+  Message ended{end};
   ended.request = end_request;
   if (socket_.try_send(ended)) await(has_left_);
 }

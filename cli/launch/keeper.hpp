@@ -17,7 +17,7 @@ struct Program {
 // the command starts until after it ends, whichever of the command's processes come and go.
 //
 // Until the command has ended it never waits for the daemon, so that its caller can always attend
-// to signals.
+// to signals and to that end.
 class Keeper {
  public:
   // The daemon chooses the job's GPUs, unless `gpus` is 0.
@@ -27,8 +27,10 @@ class Keeper {
   // Call it when fd() is readable, or rest() has passed. It finds a restarted daemon, and fails
   // only before the job is admitted.
   Result<> advance();
+  // In a forked process, which goes on in the place of the one that was admitted.
+  Result<> take_over() { return membership_.lock_lease_again(); }
   // Tells the daemon the command's wait status, and gives it a moment to put that on record.
-  void leave(int status);
+  void leave(std::optional<int> status);
 
   // What to add when it tells of a process that is outside the pool.
   void advise_on_strays(std::string advice) { stray_advice_ = std::move(advice); }

@@ -1,30 +1,24 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 
-#include "cli/launch/child.hpp"
+#include "cli/launch/process.hpp"
 
 namespace vrampool::cli {
 
 // A vrampoold for one command, in a folder that only this user can enter. It uses the cuda backend
-// if there is a GPU, and ends with this object or this process.
+// if there is a GPU. A companion stops it, and removes the folder, when this process has ended.
 class PrivateDaemon {
  public:
   // The daemon's socket may not exist yet.
-  static Result<std::unique_ptr<PrivateDaemon>> start(const Signals& signals);
-  PrivateDaemon(const PrivateDaemon&) = delete;
-  ~PrivateDaemon();
+  static Result<PrivateDaemon> start(const Signals& signals);
 
   std::string socket() const { return folder_ / "vrampool.sock"; }
-  // Fails, with the daemon's log, the first time that it finds the daemon gone.
-  Result<> check_running();
+  // The companion has shown the daemon's log by the time that this fails.
+  Result<> check_running() const;
 
  private:
-  PrivateDaemon() = default;
-
   std::filesystem::path folder_;
-  pid_t pid_ = 0;
 };
 
 }  // namespace vrampool::cli

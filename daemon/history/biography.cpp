@@ -71,8 +71,6 @@ void Biography::on_command_end(int exit_status, int signal) {
 }
 
 void Biography::on_client_end(const Client& client) {
-  // Its command is killed with it.
-  if (client.tells_end) return on_command_end(0, SIGKILL);
   if (client.launcher || client.devices.empty()) return;
   switch (client.devices.begin()->second.sample.exit) {
     case Exit::success:

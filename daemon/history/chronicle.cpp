@@ -80,9 +80,8 @@ Result<> Chronicle::on_ended(const Reply& reply, const wire::EndedT& ended) {
   if (!launcher->launcher)
     return error(Status::protocol, "Only a launcher has a command that ends.");
   Running& running = running_.at(launcher->job);
-  running.biography.on_command_end(ended.exit_status, ended.signal);
+  if (!ended.is_unknown) running.biography.on_command_end(ended.exit_status, ended.signal);
   running.has_news = true;
-  launcher->tells_end = false;
 
   // A dying process loses its lock after its connection, and the command's have by now.
   std::vector<ClientId> gone;

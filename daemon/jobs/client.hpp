@@ -61,10 +61,8 @@ struct Client {
   std::string origin;
   // The pool's devices that it sees.
   std::map<DeviceId, ClientOnDevice> devices;
-  // It is a `vrampool run`, which keeps the job for a command.
+  // It is a `vrampool run`, which keeps the job for a command. `pid` is that command's.
   bool launcher = false;
-  // It will say how that command ended, unless it is killed.
-  bool tells_end = false;
   // It has yet to be told of a process under its command that is outside the pool.
   bool hears_strays = false;
   // By the ids that the client gave them. They last as long as its lease.
@@ -79,6 +77,9 @@ struct Client {
   std::optional<StatsPage> stats;
   Duration cpu_time{};
   TimePoint cpu_time_read_at;
+
+  // Whether it answers for the GPU memory of that process.
+  bool is_in(pid_t process) const { return !launcher && pid == process; }
 };
 
 }  // namespace vrampool

@@ -82,8 +82,6 @@ Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
   TRY_VALUE(entry, entry_of(join, running, roster_.last_options(uid, join.job)));
   TRY(check_beside_outer(uid, join, entry.options));
   TRY_VALUE(client, add_client(reply.session(), join));
-  client->launcher = join.launcher;
-  client->tells_end = join.tells_end;
   client->hears_strays = join.hears_strays;
   if (Job& job = roster_.job(client->job); !join.seats.empty()) {
     roster_.seat(job, join.seats, join.outer_job);
@@ -246,7 +244,6 @@ Result<> Joining::resume(const Reply& reply, const wire::JoinT& join, Fds fds) {
     roster_.update_terms(job);
   }
   client->launcher = join.launcher;
-  client->tells_end = join.tells_end;
   client->hears_strays = join.hears_strays;
   roster_.seat(roster_.job(client->job), join.seats, join.outer_job);
   client->stats = std::move(stats);
@@ -304,6 +301,7 @@ Result<Client*> Joining::add_client(Session& session, const wire::JoinT& join) {
   Client& client = roster_.add_client(
       user, join.job.empty() ? new_job_name(user.uid, join.program) : join.job, join.devices);
   client.pid = session.pid;
+  client.launcher = join.launcher;
   roster_.cast(client, join.counter);
   client.command = printable(join.command, max_command_bytes);
   client.origin = printable(join.origin, max_command_bytes);

@@ -47,6 +47,7 @@ void Leases::take_over(LeaseFile lease, const wire::LeaseT& record) {
   Client& client = roster_.add_client(roster_.user_of(record.uid),
                                       printable(record.job, max_name_bytes), record.devices);
   client.pid = record.pid;
+  client.launcher = record.launcher;
   roster_.cast(client, record.counter);
   client.command = printable(record.command, max_command_bytes);
   client.origin = printable(record.origin, max_command_bytes);
@@ -99,6 +100,7 @@ Result<> Leases::write(const Client& client) const {
   wire::LeaseT record;
   record.uid = job.user.uid;
   record.pid = client.pid;
+  record.launcher = client.launcher;
   record.counter = ledger_.role(client.id).counter;
   record.job = job.name;
   record.job_began = std::chrono::nanoseconds{job.began.time_since_epoch()}.count();

@@ -119,7 +119,7 @@ void Roster::pair_clients_of(JobId job, pid_t pid) {
   std::optional<ClientId> counter;
   std::optional<ClientId> heap;
   for (const ClientId id : ledger_.job(job).clients) {
-    if (pid == 0 || client(id).pid != pid) continue;
+    if (pid == 0 || !client(id).is_in(pid)) continue;
     const Role role = ledger_.role(id);
     if (role.twin) arbiter_.set_role(id, {.counter = role.counter});
     if (role.counter) counter = id;

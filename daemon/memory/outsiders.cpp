@@ -34,9 +34,9 @@ Outsider identify(const GpuProcess& process) {
     return {process};
   }
   Outsider outsider{process, printable(name), file.st_uid};
-  for (pid_t pid = process.pid;
-       outsider.ancestors.size() < most_ancestors && (pid = parent_of(pid)) != 0;) {
-    outsider.ancestors.push_back(pid);
+  for (pid_t pid = process.pid; pid != 0 && outsider.lineage.size() <= most_ancestors;
+       pid = parent_of(pid)) {
+    outsider.lineage.push_back(pid);
   }
   return outsider;
 }

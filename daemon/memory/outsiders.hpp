@@ -10,8 +10,8 @@ struct Outsider {
   // Unknown for a process that the daemon cannot see.
   std::string name;
   std::optional<uid_t> uid;
-  // Its parent first.
-  std::vector<pid_t> ancestors;
+  // Itself, its parent, and so on.
+  std::vector<pid_t> lineage;
 };
 
 // For the GPU's worker.

@@ -82,7 +82,7 @@ DeviceSnapshot Reporter::describe(DeviceId id, const std::vector<JobSnapshot>& j
 std::vector<OutsiderSnapshot> Reporter::outsiders_on(DeviceId id) const {
   std::vector<OutsiderSnapshot> outsiders;
   for (const Outsider& each : devices_[id].processes()) {
-    const auto is_it = [&](const auto& entry) { return entry.second.pid == each.process.pid; };
+    const auto is_it = [&](const auto& entry) { return entry.second.is_in(each.process.pid); };
     if (std::ranges::any_of(roster_.clients(), is_it)) continue;
     outsiders.push_back({each.process.pid, each.name,
                          each.uid ? roster_.user_of(*each.uid).name : "", each.process.bytes});

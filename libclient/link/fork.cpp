@@ -58,6 +58,11 @@ void close_on_fork(int fd) {
   registry().fds.push_back(fd);
 }
 
+void stop_closing_on_fork() {
+  const Lock lock{registry().mutex};
+  registry().fds.clear();
+}
+
 void forget_on_fork(int fd) {
   const Lock lock{registry().mutex};
   std::erase(registry().fds, fd);

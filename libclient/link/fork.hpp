@@ -49,5 +49,7 @@ class ClosedOnFork {
 // The same, for an fd that something else owns. Call forget_on_fork() before closing it.
 void close_on_fork(int fd);
 void forget_on_fork(int fd);
+// For a process with one thread, whose next child is to go on in its place with all that is open.
+void stop_closing_on_fork();
 
 }  // namespace vrampool

@@ -18,6 +18,11 @@ Result<> Lease::replace(std::string name, ClosedOnFork file) {
   return {};
 }
 
+Result<> Lease::lock_again() const {
+  for (const ClosedOnFork& renewal : renewals_) TRY(lock_lease(renewal[0]));
+  return lock_lease(file_[0]);
+}
+
 void Lease::renew(ClosedOnFork file) {
   if (lock_lease(file[0])) renewals_.push_back(std::move(file));
 }

@@ -19,6 +19,8 @@ class Lease {
   Result<> replace(std::string name, ClosedOnFork file) EXCLUDES(mutex_);
   // Locks the file that the daemon has put in the place of a deleted one.
   void renew(ClosedOnFork file);
+  // A forked child has none of its parent's locks.
+  Result<> lock_again() const;
 
  private:
   ClosedOnFork file_;

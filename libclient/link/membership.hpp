@@ -32,6 +32,8 @@ class Membership {
   // Is shown every message, and takes the fds that are its own. Fails if the Join was refused.
   Result<> hear(Received& received);
 
+  Result<> lock_lease_again() const { return lease_.lock_again(); }
+
   Stage stage() const { return stage_; }
   const JobChoice& choice() const { return job_; }
   // As a daemon last had them, if one has admitted this process.

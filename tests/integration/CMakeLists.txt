@@ -18,6 +18,7 @@ vrampool_test(integration_tests
     placement_test.cpp
     reclaimer_test.cpp
     replay_test.cpp
+    run_process_test.cpp
     run_test.cpp
     sharing_test.cpp
     streams_test.cpp

@@ -49,44 +49,6 @@ TEST_F(Running, NeverStartsTheCommandOutsideThePool) {
   EXPECT_TRUE(exits(Process{{program("vrampool"), "run"}}.wait(), 2, {"no command"}));
 }
 
-TEST_F(Running, PassesOnSignals) {
-  Daemon& daemon = start(on_host);
-  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
-    const auto run = daemon.start_cli(
-        Words{"run"} +
-        shell(text("trap 'exit {0}' {0}; echo ready $$; while :; do sleep 0.01; done", signal)));
-    ready_pid(*run);
-    run->signal(signal);
-    EXPECT_TRUE(exits(run->wait(), signal));
-  }
-}
-
-TEST_F(Running, DoesNotRepeatTheTerminalsCtrlC) {
-  Daemon& daemon = start(on_host);
-  const auto run = daemon.start_cli(
-      Words{"run"} + shell("trap 'echo INT' INT; trap 'exit 0' TERM; echo ready $$;"
-                           "while :; do sleep 0.01; done"),
-      {}, Process::Input::terminal);
-  ready_pid(*run);
-  // Stopped, so that a repeat could not merge with the first.
-  run->freeze();
-  run->send("\x03");
-  ASSERT_TRUE(run->prints("INT"));
-  run->signal(SIGCONT);
-  run->signal(SIGTERM);
-  const Outcome outcome = run->wait();
-  EXPECT_TRUE(exits(outcome, 0));
-  EXPECT_EQ(outcome.out.find("INT"), outcome.out.rfind("INT"));
-}
-
-TEST_F(Running, TakesTheCommandWithItWhenKilled) {
-  Daemon& daemon = start(on_host);
-  const auto run = daemon.start_cli(Words{"run"} + idler);
-  const pid_t command = ready_pid(*run);
-  run->kill();
-  ASSERT_EVENTUALLY(!is_alive(command));
-}
-
 TEST_F(Running, MakesAJobOfItsOwnUnlessOneIsNamed) {
   Daemon& daemon = start(on_host);
   std::vector<std::unique_ptr<Process>> runs;
@@ -240,8 +202,7 @@ TEST_F(Standalone, UsesTheGpusIfThereAreAnyAndLeavesNothingBehind) {
   const Outcome outcome = start(real_driver() ? Words{} : machine.environment()).wait();
   EXPECT_TRUE(exits(outcome, 3, {"cuda backend"}));
   EXPECT_TRUE(mentions(outcome.out, {"cuda backend", "GPU-"}));
-  EXPECT_FALSE(is_alive(daemon_));
-  EXPECT_FALSE(std::filesystem::exists(folder_));
+  ASSERT_EVENTUALLY(!is_alive(daemon_) && !std::filesystem::exists(folder_));
   EXPECT_EQ(machine.violations(), Words{});
 }
 
@@ -253,8 +214,27 @@ TEST_F(Standalone, UsesHostMemoryWithNoGpuAndSaysSo) {
 
 TEST_F(Standalone, HasADaemonThatNeverOutlivesIt) {
   start(no_gpus_.environment()).kill();
-  ASSERT_EVENTUALLY(!is_alive(daemon_));
-  std::filesystem::remove_all(folder_);
+  ASSERT_EVENTUALLY(!is_alive(daemon_) && !std::filesystem::exists(folder_));
+}
+
+TEST_F(Standalone, KeepsItsDaemonThroughSignalsToTheCommandsGroup) {
+  const std::string script =
+      R"(trap '' INT HUP TERM; kill -INT 0; kill -HUP 0; kill -TERM 0; "$0" status)";
+  Process run{Words{program("vrampool"), "run", "--standalone"} + shell(script) +
+                  Words{program("vrampool")},
+              no_gpus_.environment()};
+  EXPECT_TRUE(exits(run.wait(), 0));
+}
+
+TEST_F(Standalone, SaysWhyItsDaemonDidNotStartAndStartsNoCommand) {
+  const TempFolder folder;
+  std::filesystem::copy(program("vrampool"), folder / "vrampool");
+  const Words library{"LD_LIBRARY_PATH=" + program("../lib")};
+  Process run{{folder / "vrampool", "run", "--standalone", "echo", "started"},
+              no_gpus_.environment() + library};
+  const Outcome outcome = run.wait();
+  EXPECT_TRUE(exits(outcome, 125, {"Cannot run", "vrampoold", "was not started"}));
+  EXPECT_EQ(outcome.out, "");
 }
 
 TEST_F(Standalone, LetsTheCommandGoOnIfTheDaemonDies) {

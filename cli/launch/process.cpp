@@ -1,7 +1,7 @@
-#include "cli/launch/child.hpp"
+#include "cli/launch/process.hpp"
 
 #include <sys/prctl.h>
-#include <sys/wait.h>
+#include <sys/signalfd.h>
 
 #include <cerrno>
 
@@ -44,21 +44,15 @@ Result<Signals> Signals::intercept() {
   signals.fd_.reset(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals.fd_) return os_error(errno, "Cannot watch for signals");
   sigprocmask(SIG_BLOCK, &set, &signals.inherited_mask_);
-  // If SIGCHLD were ignored, the kernel would discard the command's exit status.
+  // If SIGCHLD were ignored, the kernel would discard a child's exit status.
   const struct sigaction by_default {};
   sigaction(SIGCHLD, &by_default, &signals.inherited_child_action_);
   return signals;
 }
 
-std::optional<signalfd_siginfo> Signals::take() const {
-  signalfd_siginfo info{};
-  if (read(fd(), &info, sizeof info) != sizeof info) return std::nullopt;
-  return info;
-}
-
 int Signals::take_fatal() const {
-  while (const auto info = take()) {
-    const auto signal = static_cast<int>(info->ssi_signo);
+  for (signalfd_siginfo info{}; read(fd(), &info, sizeof info) == sizeof info;) {
+    const auto signal = static_cast<int>(info.ssi_signo);
     struct sigaction action {};
     sigaction(signal, nullptr, &action);
     if (signal != SIGCHLD && action.sa_handler != SIG_IGN) return signal;
@@ -72,7 +66,7 @@ void Signals::restore() const {
 }
 
 void die_of(int signal) {
-  // A core of this process would be of no use, and could replace the command's.
+  // A core of this process would be of no use.
   prctl(PR_SET_DUMPABLE, 0);
   std::signal(signal, SIG_DFL);
   sigset_t set;
@@ -83,39 +77,16 @@ void die_of(int signal) {
   _exit(128 + signal);  // a container's first process is immune
 }
 
-Result<pid_t> start_child(const Launch& launch, const Signals& signals) {
-  std::vector<std::string> words = launch.command;
+void become(std::vector<std::string> command, const Environment& environment,
+            const Signals& signals) {
   std::vector<std::string> variables;
-  variables.reserve(launch.environment.size());
-  for (const auto& [name, value] : launch.environment) {
-    variables.push_back(text("{}={}", name, value));
-  }
-  const std::vector<char*> argv = pointers_to(words);
-  const std::vector<char*> envp = pointers_to(variables);
-
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) return os_error(errno, text("Cannot start {}", quote(words.front())));
-  if (child > 0) return child;
-
-  prctl(PR_SET_PDEATHSIG, launch.orphan_signal);
-  if (getppid() != parent) _exit(1);
-  if (launch.log) {
-    setsid();
-    dup2(launch.log.get(), STDOUT_FILENO);
-    dup2(launch.log.get(), STDERR_FILENO);
-  }
+  variables.reserve(environment.size());
+  for (const auto& [name, value] : environment) variables.push_back(text("{}={}", name, value));
   signals.restore();
-  execvpe(argv.front(), argv.data(), envp.data());
+  execvpe(command.front().c_str(), pointers_to(command).data(), pointers_to(variables).data());
   const int code = errno;
-  tell(os_error(code, text("Cannot run {}", quote(words.front()))).message);
+  tell(os_error(code, text("Cannot run {}", quote(command.front()))).message);
   _exit(code == ENOENT ? 127 : 126);
-}
-
-std::optional<int> reap(pid_t child) {
-  int status = 0;
-  if (waitpid(child, &status, WNOHANG) != child) return std::nullopt;
-  return status;
 }
 
 }  // namespace vrampool::cli
