@@ -220,8 +220,7 @@ class CudaBackend final : public Backend {
     return in_context(device, [&]() -> Result<uint64_t> {
       CUstreamCaptureStatus status{};
       cuuint64_t id = 0;
-      TRY(CUDA(cuStreamGetCaptureInfo, native(stream), &status, &id, nullptr, nullptr, nullptr,
-               nullptr));
+      TRY(CUDA(cuStreamGetCaptureInfo_v2, native(stream), &status, &id, nullptr, nullptr, nullptr));
       // The driver's ids may start at 0.
       return status == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
     });

@@ -54,7 +54,10 @@ void* CudaDriver::find(const char* symbol) const {
 Result<CudaDriver> CudaDriver::open() {
   CudaDriver driver{.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)};
   if (driver.library == nullptr) {
-    return error(Status::driver, "Cannot load the NVIDIA driver ({}). Install it.", dlerror());
+    return error(Status::driver,
+                 "Cannot load the NVIDIA driver ({}). Install it, as with `apt install "
+                 "nvidia-driver` or `ubuntu-drivers install`. A container needs `--gpus all`.",
+                 dlerror());
   }
 #define VRAMPOOL_TRY(name) (void)driver.require(driver.name, VRAMPOOL_SYMBOL(name));
 #define VRAMPOOL_REQUIRE(name) TRY(driver.require(driver.name, VRAMPOOL_SYMBOL(name)));

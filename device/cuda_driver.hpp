@@ -7,6 +7,11 @@
 
 #include "base/result.hpp"
 
+// The name in CUDA 13's cuda.h stands for a later version, which came with driver 545.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*);
+
 // cuda.h maps some of these names to versioned symbols, here and where they are called alike.
 #define VRAMPOOL_DRIVER_CALLS(X)    \
   X(cuCtxPopCurrent)                \
@@ -43,7 +48,7 @@
   X(cuMemcpyHtoD)                   \
   X(cuStreamCreate)                 \
   X(cuStreamDestroy)                \
-  X(cuStreamGetCaptureInfo)         \
+  X(cuStreamGetCaptureInfo_v2)      \
   X(cuStreamGetFlags)               \
   X(cuStreamIsCapturing)            \
   X(cuStreamSynchronize)            \
@@ -60,8 +65,8 @@
 namespace vrampool {
 
 // The oldest driver that has every call above, and the version of CUDA that it came with.
-constexpr int oldest_driver = 545;
-constexpr int oldest_cuda = 12030;
+constexpr int oldest_driver = 535;
+constexpr int oldest_cuda = 12020;
 
 struct CudaDriver {
   VRAMPOOL_DRIVER_CALLS(VRAMPOOL_DECLARE_CALL)

@@ -105,6 +105,8 @@ TEST_P(Calls, ThatAreMisspeltMistypedOrTooNewAreFoundOut) {
   EXPECT_TRUE(mentions(verdict({"cuMemMap_v2", typeid(&cuMemMap)}), {"not exported"}));
   EXPECT_TRUE(mentions(verdict({"cuStreamGetCaptureInfo_v2", typeid(&cuStreamGetCaptureInfo)}),
                        {"another signature", "11030"}));
+  EXPECT_TRUE(mentions(verdict({"cuStreamGetCaptureInfo_v3", typeid(&cuStreamGetCaptureInfo)}),
+                       {"12030", "535 lacks"}));
   EXPECT_TRUE(mentions(verdict({"cuCtxRecordEvent", typeid(&cuCtxRecordEvent)}), {"12050"}));
 }
 

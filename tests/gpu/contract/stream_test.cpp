@@ -34,7 +34,7 @@ bool completes(CUevent event) {
 
 struct CaptureInfo {
   explicit CaptureInfo(CUstream stream) {
-    CHECK_CU(cu().cuStreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr, nullptr));
+    CHECK_CU(cu().cuStreamGetCaptureInfo_v2(stream, &status, &id, nullptr, nullptr, nullptr));
   }
 
   CUstreamCaptureStatus status{};

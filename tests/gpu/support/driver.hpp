@@ -8,6 +8,11 @@
 #include <stdexcept>
 #include <string>
 
+// CUDA 13's cuda.h declares only a version that driver 535 lacks.
+// NOLINTNEXTLINE(readability-identifier-naming, readability-redundant-declaration)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*);
+
 namespace vrampool::sim {
 class Machine;
 }
@@ -28,7 +33,7 @@ namespace vrampool::gpu {
   _(cuMemcpyHtoD) _(cuMemcpyDtoH) _(cuMemsetD32Async) \
   _(cuEventCreate) _(cuEventDestroy) _(cuEventRecord) _(cuEventQuery) _(cuEventSynchronize) \
   _(cuStreamCreate) _(cuStreamDestroy) _(cuStreamSynchronize) _(cuStreamWaitEvent) \
-  _(cuStreamBeginCapture) _(cuStreamEndCapture) _(cuStreamGetCaptureInfo) \
+  _(cuStreamBeginCapture) _(cuStreamEndCapture) _(cuStreamGetCaptureInfo_v2) \
   _(cuThreadExchangeStreamCaptureMode) \
   _(cuGraphInstantiate) _(cuGraphLaunch) _(cuGraphDestroy) _(cuGraphExecDestroy) \
   _(cuModuleLoadData) _(cuModuleGetFunction) _(cuLaunchKernel)

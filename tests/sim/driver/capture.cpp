@@ -168,6 +168,14 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, 
   });
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming): CUDA 12's, which cuda.h no longer declares
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status,
+                                              cuuint64_t* id, CUgraph* graph,
+                                              const CUgraphNode** dependencies,
+                                              std::size_t* dependency_count) {
+  return cuStreamGetCaptureInfo(handle, status, id, graph, dependencies, nullptr, dependency_count);
+}
+
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   return cuStreamGetCaptureInfo(handle, status, nullptr, nullptr, nullptr, nullptr, nullptr);
 }

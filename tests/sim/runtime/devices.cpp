@@ -20,7 +20,7 @@ std::array<std::atomic<CUcontext>, max_gpus> retained;
 std::array<std::atomic<CUcontext>, max_gpus> ended;
 std::atomic<bool> any_ended;
 
-// cudaDeviceProp, whose layout is fixed for libcudart.so.13.
+// cudaDeviceProp, whose layout is fixed for libcudart.so.13. That of 12 begins alike.
 struct DeviceProperties {
   std::array<char, 256> name;
   CUuuid uuid;
@@ -29,43 +29,50 @@ struct DeviceProperties {
   std::array<char, 712> rest;
 };
 static_assert(sizeof(DeviceProperties) == 1008);
+constexpr std::size_t size_in_12 = 1032;
 
 // Where it keeps each attribute. Some fields are wider, which on little-endian zeros is the same.
-constexpr std::pair<std::size_t, CUdevice_attribute> property_offsets[] = {
-    {296, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
-    {304, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK},
-    {308, CU_DEVICE_ATTRIBUTE_WARP_SIZE},
-    {320, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
-    {324, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X},
-    {328, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y},
-    {332, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z},
-    {336, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X},
-    {340, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y},
-    {344, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z},
-    {360, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
-    {364, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
-    {384, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
-    {568, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID},
-    {588, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
-    {596, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
-    {604, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
-    {608, CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED},
-    {624, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
-    {632, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR},
-    {672, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
-    {688, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR},
+struct Property {
+  std::size_t offset;
+  std::size_t offset_in_12;
+  CUdevice_attribute attribute;
+};
+constexpr Property property_offsets[] = {
+    {296, 296, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
+    {304, 304, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK},
+    {308, 308, CU_DEVICE_ATTRIBUTE_WARP_SIZE},
+    {320, 320, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
+    {324, 324, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X},
+    {328, 328, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y},
+    {332, 332, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z},
+    {336, 336, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X},
+    {340, 340, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y},
+    {344, 344, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z},
+    {360, 360, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+    {364, 364, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+    {384, 388, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+    {568, 584, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID},
+    {588, 604, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
+    {596, 616, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
+    {604, 624, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
+    {608, 628, CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED},
+    {624, 640, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
+    {632, 648, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR},
+    {672, 696, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+    {688, 712, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR},
 };
 
-CUresult describe(DeviceProperties* properties, int device) {
-  *properties = {};
+CUresult describe(DeviceProperties* properties, int device, bool of_12) {
+  std::memset(properties, 0, of_12 ? size_in_12 : sizeof *properties);
   CUresult result =
       DRIVER(cuDeviceGetName)(properties->name.data(), sizeof properties->name, device);
   if (result == CUDA_SUCCESS) result = DRIVER(cuDeviceGetUuid)(&properties->uuid, device);
   if (result == CUDA_SUCCESS) result = DRIVER(cuDeviceTotalMem)(&properties->total_memory, device);
-  for (const auto& [offset, attribute] : property_offsets) {
+  for (const auto& [offset, offset_in_12, attribute] : property_offsets) {
     int value = 0;
     if (result == CUDA_SUCCESS) result = DRIVER(cuDeviceGetAttribute)(&value, attribute, device);
-    std::memcpy(reinterpret_cast<char*>(properties) + offset, &value, sizeof value);
+    std::memcpy(reinterpret_cast<char*>(properties) + (of_12 ? offset_in_12 : offset), &value,
+                sizeof value);
   }
   return result;
 }
@@ -187,7 +194,11 @@ CUresult cudaGetDevice(int* device) { return with_driver(current_device, device)
 CUresult cudaDeviceReset() { return with_driver(reset_device); }
 
 CUresult cudaGetDeviceProperties(DeviceProperties* properties, int device) {
-  return with_driver(describe, properties, device);
+  return with_driver(describe, properties, device, false);
+}
+
+CUresult cudaGetDeviceProperties_v2(DeviceProperties* properties, int device) {
+  return with_driver(describe, properties, device, true);
 }
 
 CUresult cudaDeviceGetAttribute(int* value, CUdevice_attribute attribute, int device) {

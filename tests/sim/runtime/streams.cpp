@@ -100,6 +100,14 @@ CUresult cudaStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status
                       edges, dependency_count);
 }
 
+// CUDA 12's.
+CUresult cudaStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                     CUgraph* graph, const CUgraphNode** dependencies,
+                                     std::size_t* dependency_count) {
+  return with_context(DRIVER(cuStreamGetCaptureInfo), stream, status, id, graph, dependencies,
+                      nullptr, dependency_count);
+}
+
 CUresult cudaGraphGetNodes(CUgraph graph, CUgraphNode* nodes, std::size_t* count) {
   return with_context(DRIVER(cuGraphGetNodes), graph, nodes, count);
 }
