@@ -13,6 +13,7 @@
 #include "cli/commands/pool.hpp"
 #include "cli/terminal/terminal.hpp"
 #include "device/open_backend.hpp"
+#include "ipc/identity.hpp"
 #include "ipc/socket.hpp"
 
 namespace vrampool::cli {
@@ -44,7 +45,14 @@ class Report {
 std::optional<Snapshot> check_daemon(Report& report) {
   const std::string path = socket_path_from_environment();
   if (const auto socket = Socket::connect(path); !socket) {
-    report.add(Verdict::failed, "socket", socket.error().message);
+    wire::JoinT self;
+    describe_process(self);
+    report.add(
+        Verdict::failed, "socket",
+        socket.error().message +
+            (self.origin.starts_with("container")
+                 ? "\nA container needs `-v /run/vrampool:/run/vrampool` to reach the host's."
+                 : "\n`vrampool run --standalone` needs no daemon."));
     return std::nullopt;
   }
   report.add(Verdict::ok, "socket", text("This user may connect to {}.", path));
@@ -150,25 +158,38 @@ void check_grant(Report& report) {
   }
 }
 
-// Does what a trainer would, so it also compiles the adapter if this is its first use.
-void check_torch(Report& report) {
+// Does what a trainer would, so it also compiles the adapter if that is needed.
+void check_torch(Report& report, bool has_daemon) {
   constexpr int no_python = 127;
-  constexpr int not_installed = 3;
+  constexpr int only_a_note = 3;
   constexpr const char* command = R"(python3 2>&1 -c '
 import importlib.util, sys
 del sys.path[0]
-for name in ("torch", "vrampool"):
-    if not importlib.util.find_spec(name):
-        print(f"{sys.executable} has no {name}. For PyTorch jobs, install it there with pip.")
-        sys.exit(3)
+def note(text):
+    print(text)
+    sys.exit(3)
+pip = f"{sys.executable} -m pip install"
+if not importlib.util.find_spec("torch"):
+    note(f"{sys.executable} has no torch. For PyTorch jobs, run `{pip} torch`.")
+if sys.version_info < (3, 10):
+    note(f"{sys.executable} is older than 3.10. Use a newer Python, or `vrampool run --preload`.")
+if not importlib.util.find_spec("vrampool"):
+    note(f"{sys.executable} has no vrampool. For PyTorch jobs, run `{pip} vrampool-*.whl`.")
 try:
     import torch, vrampool.torch
-    vrampool.torch.enable()
+    from vrampool.torch import _adapters
+    if _adapters.minor_of(torch.__version__) < _adapters.OLDEST_TORCH:
+        note(f"PyTorch {torch.__version__} has no adapter, so its memory is only counted, and its "
+             f"cache is not shared. Run `{pip} --upgrade torch`.")
+    if sys.argv[1:]:
+        vrampool.torch.enable()
+    else:
+        _adapters.load_adapter(torch, "cuda" if torch.version.cuda else "host")
 except Exception as failure:
     sys.exit(str(failure))
 print(f"The adapter loads into PyTorch {torch.__version__} of {sys.executable}.")')";
 
-  FILE* python = popen(command, "re");
+  FILE* python = popen(text("{}{}", command, has_daemon ? " join" : "").c_str(), "re");
   if (python == nullptr) {
     return report.add(Verdict::failed, "torch", os_error(errno, "Cannot run Python").message);
   }
@@ -178,7 +199,7 @@ print(f"The adapter loads into PyTorch {torch.__version__} of {sys.executable}."
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   if (code == no_python) {
     report.add(Verdict::note, "torch", "Not checked: there is no python3 on the PATH.");
-  } else if (code == not_installed) {
+  } else if (code == only_a_note) {
     report.add(Verdict::note, "torch", output);
   } else {
     report.add(code == 0 ? Verdict::ok : Verdict::failed, "torch",
@@ -194,10 +215,8 @@ Result<> doctor() {
   check_gpus(report, pool);
   for (const auto& [topic, finding] : find_caveats(pool)) report.add(Verdict::note, topic, finding);
   check_limits(report);
-  if (pool) {
-    check_grant(report);
-    check_torch(report);
-  }
+  if (pool) check_grant(report);
+  check_torch(report, pool.has_value());
   return report.outcome();
 }
 

@@ -25,40 +25,61 @@ class Backing final : public Forwarder {
     release();
   }
 
+  // Once it is false, no call is under way either.
+  bool has_segments() const { return segment_count_ != 0; }
+
   void* raw_alloc(size_t bytes) override {
-    return add_segment(bytes, [&] { return own_->raw_alloc(bytes); });
+    return add_segment(bytes, [&](CUDAAllocator& own) { return own.raw_alloc(bytes); });
   }
 
   // Newer releases ask this way. PyTorch itself keeps a segment's blocks to their stream.
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
-    return add_segment(bytes, [&] { return own_->raw_alloc_with_stream(bytes, stream); });
+    return add_segment(
+        bytes, [&](CUDAAllocator& own) { return own.raw_alloc_with_stream(bytes, stream); });
   }
 
   // No graph replays into a segment that PyTorch frees. Releasing the graph pool lets its chunks go
   // back, and leaves the other segments as they are.
-  void raw_delete(void* segment) override {
-    own_ != nullptr ? own_->raw_delete(segment) : check(vrampool_free(client_, segment));
+  void raw_delete(void* address) override {
+    const auto done = c10::make_scope_exit([this] { --segment_count_; });
+    const auto [bytes, own] = take_segment(address);
+    own != nullptr ? own->raw_delete(address) : check(vrampool_free(client_, address));
+    counter(own) -= bytes;
     const Lock lock{mutex_};
-    counter() -= sizes_.extract(segment).mapped();
     release();
   }
 
  private:
-  std::atomic<size_t>& counter() { return own_ != nullptr ? device_.outside : device_.untallied; }
+  struct Segment {
+    size_t bytes;
+    // Null for the heap.
+    CUDAAllocator* own;
+  };
+
+  std::atomic<size_t>& counter(const CUDAAllocator* own) {
+    return own != nullptr ? device_.outside : device_.untallied;
+  }
+
+  Segment take_segment(void* address) {
+    const Lock lock{mutex_};
+    return segments_.extract(address).mapped();
+  }
 
   template <class FromOwn>
   void* add_segment(size_t bytes, FromOwn from_own) {
+    CUDAAllocator* const own = own_ != nullptr ? own_.get() : BackingScope::programs_own();
     const size_t most = device_.most_held(client_, index_);
-    if (own_ != nullptr &&
+    if (own != nullptr &&
         bytes > most - std::min<size_t>(most, stats_of(client_, index_).held_bytes)) {
       throw PastFraction{};
     }
-    counter() += bytes;
-    auto undo = c10::make_scope_exit([&] { counter() -= bytes; });
+    counter(own) += bytes;
+    auto undo = c10::make_scope_exit([&] { counter(own) -= bytes; });
     const Lock lock{mutex_};
-    void* segment = own_ != nullptr ? from_own() : from_heap(bytes, most);
+    void* segment = own != nullptr ? from_own(*own) : from_heap(bytes, most);
     if (segment == nullptr) return nullptr;
-    sizes_[segment] = bytes;
+    segments_[segment] = {bytes, own};
+    ++segment_count_;
     undo.release();
     return segment;
   }
@@ -82,7 +103,8 @@ class Backing final : public Forwarder {
   const DeviceIndex index_;
   Mutex mutex_;
   vrampool_graph_pool graph_pool_ GUARDED_BY(mutex_) = 0;
-  std::unordered_map<void*, size_t> sizes_ GUARDED_BY(mutex_);
+  std::unordered_map<void*, Segment> segments_ GUARDED_BY(mutex_);
+  std::atomic<size_t> segment_count_ = 0;
 };
 
 }  // namespace vrampool::adapter

@@ -73,7 +73,7 @@ class BlockAllocator : public Forwarder {
   }
 
   void emptyCache(MempoolId_t private_pool) final {
-    native_.emptyCache(private_pool);
+    private_pools_.empty(private_pool);
     if (private_pool != MempoolId_t{}) return;
     for (DeviceIndex device = 0; device < device_count(); ++device) {
       require(vrampool_trim(client_, device));
@@ -152,7 +152,7 @@ class BlockAllocator : public Forwarder {
     if (!self.private_pools_.at_rest()) return 0;
     const uint64_t live = stats_of(self.client_, device).live_bytes;
     free_received_tensors();
-    self.native_.emptyCache({});
+    self.private_pools_.empty({});
     if (stats_of(self.client_, device).live_bytes >= live) return 0;
     ++self.devices_[device].statistics.retries;
     return 1;
@@ -253,7 +253,7 @@ class BlockAllocator : public Forwarder {
       if (void* lent = private_pools_.borrow(device, bytes, stream)) {
         return {lent, bytes, device, /*in_private_pool=*/true};
       }
-      if (private_pools_.at_rest()) native_.emptyCache({});
+      if (private_pools_.at_rest()) private_pools_.empty({});
     }
     const size_t most_held = devices_[device].most_held(client_, device);
     const auto passing =

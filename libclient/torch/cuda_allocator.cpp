@@ -1,4 +1,4 @@
-// PyTorch's allocator of CUDA tensors. The Python package compiles it for the installed PyTorch.
+// PyTorch's allocator of CUDA tensors. It is compiled once for each release.
 #include <pthread.h>
 
 #include <string_view>
@@ -81,7 +81,7 @@ class PoolAllocator final : public BlockAllocator {
 
   std::pair<size_t, size_t> getMemoryInfo(DeviceIndex device) override {
     // CUDA's own error for a GPU that is not there.
-    if (device >= device_count()) return native_.getMemoryInfo(device);
+    if (device >= device_count()) return Forwarder::getMemoryInfo(device);
     const Card& card = checked(device < 0 ? current_device() : device).card;
     return {card.free(), card.total()};
   }
@@ -93,8 +93,8 @@ class PoolAllocator final : public BlockAllocator {
         {*largest, heap.largest_free_bytes, heap.idle_bytes + growth_left(device)});
   }
 
-  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override {
-    std::vector<caching::StreamSegmentSize> sizes;
+  std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override {
+    std::vector<StreamSegmentSize> sizes;
     for (const vrampool_range& stretch : stretches_of(client_, device)) {
       sizes.emplace_back(static_cast<cudaStream_t>(stretch.stream), stretch.small != 0,
                          stretch.bytes);
@@ -140,16 +140,14 @@ class PoolAllocator final : public BlockAllocator {
     private_pools_.set_lends(device, private_pool, use);
   }
 
-#if VRAMPOOL_TORCH >= 213
   void markCaptureBegin(DeviceIndex device) override {
-    native_.markCaptureBegin(device);
+    Forwarder::markCaptureBegin(device);
     private_pools_.begin_capture();
   }
   void markCaptureEnd(DeviceIndex device) override {
-    native_.markCaptureEnd(device);
+    Forwarder::markCaptureEnd(device);
     private_pools_.end_capture();
   }
-#endif
 
   caching::CheckpointDelta setCheckpointPoolState(
       DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
@@ -161,7 +159,7 @@ class PoolAllocator final : public BlockAllocator {
       restored.insert(reinterpret_cast<size_t>(pointer.get()));
     }
     // Only a snapshot has their sizes.
-    for (const caching::SegmentInfo& segment : native_.snapshot({}, false).segments) {
+    for (const caching::SegmentInfo& segment : Forwarder::snapshot({}, false).segments) {
       size_t address = segment.address;
       for (const caching::BlockInfo& block : segment.blocks) {
         if (restored.contains(address)) {
@@ -177,7 +175,7 @@ class PoolAllocator final : public BlockAllocator {
   // ---- History
 
   caching::SnapshotInfo snapshot(MempoolId_t private_pool, bool with_traces) override {
-    caching::SnapshotInfo result = native_.snapshot(private_pool, with_traces);
+    caching::SnapshotInfo result = Forwarder::snapshot(private_pool, with_traces);
     if (private_pool != MempoolId_t{}) return result;
     for (DeviceIndex device = 0; device < device_count(); ++device) {
       for (caching::SegmentInfo& segment : HeapView{client_, device}.segments) {
@@ -193,28 +191,23 @@ class PoolAllocator final : public BlockAllocator {
   void recordHistory(bool enabled, caching::CreateContextFn gather, size_t most_entries,
                      caching::RecordContext when, bool clear,
                      const std::vector<std::string>& skipped) override {
-    native_.recordHistory(enabled, gather, most_entries, when, clear, skipped);
+    Forwarder::recordHistory(enabled, gather, most_entries, when, clear, skipped);
     history_.configure(enabled, gather, most_entries, when, clear, skipped);
   }
 
   void pushCompileContext(std::string& frame) override {
-    native_.pushCompileContext(frame);
+    Forwarder::pushCompileContext(frame);
     History::compile_contexts.push_back(frame);
   }
   void popCompileContext() override {
-    native_.popCompileContext();
+    Forwarder::popCompileContext();
     if (!History::compile_contexts.empty()) History::compile_contexts.pop_back();
   }
 
-#if VRAMPOOL_TORCH >= 212
   History::Context getContextForPointer(const void* address) override {
     History::Context context = history_.context_of(address);
-    return context != nullptr ? context : native_.getContextForPointer(address);
+    return context != nullptr ? context : Forwarder::getContextForPointer(address);
   }
-#endif
-#if VRAMPOOL_TORCH >= 214
-  bool supportsUserMetadata() override { return true; }
-#endif
 
  private:
   void describe_blocks(caching::SegmentInfo& segment) {
@@ -260,6 +253,16 @@ VRAMPOOL_API const char* vrampool_adapter_install() {
   // Newer releases register their own with a priority, and ignore a lower one in silence.
   c10::SetAllocator(c10::kCUDA, installed, /*priority=*/UINT8_MAX);
   return nullptr;
+}
+
+// Null, or what has failed, which lasts until the thread's next call.
+VRAMPOOL_API const char* vrampool_adapter_room(int device, size_t* free, size_t* total) try {
+  std::tie(*free, *total) = installed->getMemoryInfo(static_cast<DeviceIndex>(device));
+  return nullptr;
+} catch (const std::exception& failure) {
+  static thread_local std::string message;
+  message = failure.what();
+  return message.c_str();
 }
 
 VRAMPOOL_API void vrampool_adapter_hint_step() { installed->hint_step(); }

@@ -1,21 +1,13 @@
 // A CUDAAllocator that passes its calls to PyTorch's own. Subclasses override what they take over.
 #pragma once
 
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <torch/headeronly/version.h>
-
-// Each minor release of PyTorch adds virtual functions.
-#define VRAMPOOL_TORCH (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR)
+#include "releases.hpp"
 
 namespace vrampool::adapter {
 
-namespace caching = c10::cuda::CUDACachingAllocator;
-using c10::DeviceIndex;
-using c10::MempoolId_t;
-
-class Forwarder : public caching::CUDAAllocator {
+class Forwarder : public Interface {
  public:
-  explicit Forwarder(CUDAAllocator& native) : native_(native) {}
+  using Interface::Interface;
 
   // PyTorch checks its settings against this, and libraries choose their paths by it.
   std::string name() override { return native_.name(); }
@@ -27,14 +19,13 @@ class Forwarder : public caching::CUDAAllocator {
   // ---- Blocks
 
   c10::DataPtr allocate(size_t bytes) override { return native_.allocate(bytes); }
-  using CUDAAllocator::recordStream;
+  using Interface::recordStream;
   void recordStream(const c10::DataPtr& pointer, c10::cuda::CUDAStream stream) override {
     native_.recordStream(pointer, stream);
   }
   void* getBaseAllocation(void* block, size_t* size) override {
     return native_.getBaseAllocation(block, size);
   }
-  void emptyCache(MempoolId_t private_pool) override { native_.emptyCache(private_pool); }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     native_.copy_data(to, from, bytes);
   }
@@ -66,9 +57,6 @@ class Forwarder : public caching::CUDAAllocator {
   void cacheInfo(DeviceIndex device, size_t* largest) override {
     native_.cacheInfo(device, largest);
   }
-  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override {
-    return native_.getExpandableSegmentSizes(device);
-  }
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
     return native_.getDeviceStats(device);
   }
@@ -77,10 +65,6 @@ class Forwarder : public caching::CUDAAllocator {
 
   // ---- Private pools
 
-  void createOrIncrefPool(DeviceIndex device, MempoolId_t private_pool,
-                          std::shared_ptr<CUDAAllocator> source) override {
-    native_.createOrIncrefPool(device, private_pool, std::move(source));
-  }
   void beginAllocateToPool(DeviceIndex device, MempoolId_t private_pool,
                            std::function<bool(cudaStream_t)> filter) override {
     native_.beginAllocateToPool(device, private_pool, std::move(filter));
@@ -94,9 +78,6 @@ class Forwarder : public caching::CUDAAllocator {
   int getPoolUseCount(DeviceIndex device, MempoolId_t private_pool) override {
     return native_.getPoolUseCount(device, private_pool);
   }
-  void setNoSplit(DeviceIndex device, MempoolId_t private_pool) override {
-    native_.setNoSplit(device, private_pool);
-  }
   bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t private_pool,
                                 const std::unordered_set<void*>& expected) override {
     return native_.checkPoolLiveAllocations(device, private_pool, expected);
@@ -109,44 +90,19 @@ class Forwarder : public caching::CUDAAllocator {
       DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
     return native_.setCheckpointPoolState(device, std::move(state));
   }
-#if VRAMPOOL_TORCH >= 213
-  void markCaptureBegin(DeviceIndex device) override { native_.markCaptureBegin(device); }
-  void markCaptureEnd(DeviceIndex device) override { native_.markCaptureEnd(device); }
-#endif
-#if VRAMPOOL_TORCH >= 216
-  bool isCaptureContext(DeviceIndex device) override { return native_.isCaptureContext(device); }
-#endif
 
   // ---- History
 
-  caching::SnapshotInfo snapshot(MempoolId_t private_pool, bool with_traces) override {
-    return native_.snapshot(private_pool, with_traces);
-  }
   bool isHistoryEnabled() override { return native_.isHistoryEnabled(); }
-  void recordHistory(bool enabled, caching::CreateContextFn gather, size_t most_entries,
-                     caching::RecordContext when, bool clear,
-                     const std::vector<std::string>& skipped) override {
-    native_.recordHistory(enabled, gather, most_entries, when, clear, skipped);
-  }
   void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& fields) override {
     native_.recordAnnotation(fields);
   }
-  void setUserMetadata(const std::string& metadata) override { native_.setUserMetadata(metadata); }
-  std::string getUserMetadata() override { return native_.getUserMetadata(); }
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
     native_.attachOutOfMemoryObserver(std::move(observer));
   }
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
     native_.attachAllocatorTraceTracker(std::move(tracker));
   }
-#if VRAMPOOL_TORCH >= 212
-  void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
-    native_.attachOomRejectionObserver(std::move(observer));
-  }
-#endif
-
- protected:
-  CUDAAllocator& native_;
 };
 
 }  // namespace vrampool::adapter

@@ -61,7 +61,7 @@ struct HeapView {
     if (segments.empty() || !continues(segments.back())) {
       segments.push_back({.device = device,
                           .address = address,
-                          .stream = range.stream,
+                          .stream = static_cast<cudaStream_t>(range.stream),
                           .is_large = range.small == 0,
                           .is_expandable = true});
     }

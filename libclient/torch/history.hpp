@@ -30,10 +30,7 @@ class History {
   void configure(bool enabled, caching::CreateContextFn gatherer, size_t most_entries, When when,
                  bool clear, const std::vector<std::string>& skipped) {
     const Lock lock{mutex_};
-    skipped_.clear();
-    for (const std::string& name : skipped) {
-      skipped_.insert(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
-    }
+    skipped_ = actions_named(skipped);
     most_entries_ = std::max<size_t>(most_entries, 1);
     gatherer_ = gatherer;
     when_ = enabled ? when : When::NEVER;
@@ -133,10 +130,10 @@ class History {
               const Context& context) REQUIRES(mutex_) {
     if (!enabled() || skipped_.contains(action)) return;
     auto& trace = devices_[device].trace;
-    trace.emplace_back(action, device, address, bytes, stream, MempoolId_t{}, 0,
-                       when_.load() >= When::ALLOC ? context : nullptr,
-                       compile_contexts.empty() ? "N/A" : compile_contexts.back(),
-                       native_.getUserMetadata());
+    trace.push_back(trace_entry(native_, action, device, address, bytes,
+                                static_cast<cudaStream_t>(stream),
+                                when_.load() >= When::ALLOC ? context : nullptr,
+                                compile_contexts.empty() ? "N/A" : compile_contexts.back()));
     trace.back().time_.t_ = c10::getTime() / 1000;
     while (trace.size() > most_entries_) trace.pop_front();
   }

@@ -32,7 +32,21 @@ class PrivatePools {
 
   // A block from the private pool that is open to this thread and stream, or null if none is.
   void* allocate(DeviceIndex device, size_t bytes, cudaStream_t stream) {
-    return is_routed(device, stream) ? native_.raw_alloc_with_stream(bytes, stream) : nullptr;
+    const auto routed = route_of(device, stream);
+    if (!routed) return nullptr;
+    make_backings_count();
+    const BackingScope scope{routed->id, routed->backing.get()};
+    return native_.raw_alloc_with_stream(bytes, stream);
+  }
+
+  // Frees the empty segments of one that has no user or, with no id, of all such. With history on
+  // it takes the GIL, so it holds no lock.
+  void empty(MempoolId_t id) {
+    if (pools_know_their_backing) return empty_cache(native_, id);
+    for (const Backed& each : unused(id)) {
+      const BackingScope scope{each.id, each.backing.get()};
+      empty_cache(native_, each.id);
+    }
   }
 
   // MemPool(use_on_oom=True): its free blocks serve the rest of the program when memory is short.
@@ -67,17 +81,16 @@ class PrivatePools {
     std::erase_if(known_, [](const auto& entry) { return !entry.second.exists(); });
     PrivatePool& private_pool = known_[{device, id}];
     if (!private_pool.exists()) {
-      private_pool.backing = source =
+      source = private_pool.backing =
           std::make_shared<Backing>(native_, source, client_, devices_[device], device);
     }
-    native_.createOrIncrefPool(device, id, std::move(source));
+    add_use(native_, device, id, source);
     ++private_pool.uses;
   }
 
   void release(DeviceIndex device, MempoolId_t id) {
     // PyTorch would keep the segments until it runs short itself. A neighbour may need them sooner.
-    // With history on, emptying takes the GIL, so it holds no lock.
-    if (drop_use(device, id)) native_.emptyCache(id);
+    if (drop_use(device, id)) empty(id);
   }
 
   void open(DeviceIndex device, MempoolId_t id, Filter filter) {
@@ -122,11 +135,16 @@ class PrivatePools {
   struct PrivatePool {
     // PyTorch keeps a private pool that nobody uses, and its backing, until the last segment is
     // free.
-    bool exists() const { return uses != 0 || !backing.expired(); }
+    bool exists() const { return uses != 0 || (backing != nullptr && backing->has_segments()); }
 
     int uses = 0;
     bool lends = false;
-    std::weak_ptr<caching::CUDAAllocator> backing;
+    std::shared_ptr<Backing> backing;
+  };
+
+  struct Backed {
+    MempoolId_t id;
+    std::shared_ptr<Backing> backing;
   };
 
   struct Route {
@@ -165,11 +183,24 @@ class PrivatePools {
     }
   }
 
-  bool is_routed(DeviceIndex device, cudaStream_t stream) {
+  // Of two that match, the releases that need to know take the first.
+  std::optional<Backed> route_of(DeviceIndex device, cudaStream_t stream) {
     const Lock lock{mutex_};
-    return std::any_of(open_.begin(), open_.end(), [&](const Route& route) {
-      return route.device == device && route.filter(stream);
-    });
+    for (const Route& route : open_) {
+      if (route.device != device || !route.filter(stream)) continue;
+      return Backed{route.id, known_[{device, route.id}].backing};
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Backed> unused(MempoolId_t only) {
+    const Lock lock{mutex_};
+    std::vector<Backed> found;
+    for (const auto& [key, each] : known_) {
+      const bool is_meant = only == MempoolId_t{} || only == key.second;
+      if (is_meant && each.uses == 0 && each.exists()) found.push_back({key.second, each.backing});
+    }
+    return found;
   }
 
   // From the lender after `borrowing_from`. One that the program has open is passed over.

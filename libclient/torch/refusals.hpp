@@ -27,7 +27,6 @@ class Refusals {
 
   // `reason` is the pool's, or empty if it is the fraction that refuses.
   [[noreturn]] void raise(Device& device, const Request& request, const std::string& reason) {
-    using c10::CachingAllocator::format_size;
     const auto [index, bytes, stream] = request;
     const size_t free = free_or_zero(device.card);
     const vrampool_stats heap = stats_of(client_, index);

@@ -2,11 +2,9 @@
 // they have other libraries' blocks, and lack those inside the private pools.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
+#include "releases.hpp"
 
 namespace vrampool::adapter {
-
-using c10::CachingAllocator::StatArray;
 
 // Places in a StatArray.
 enum SizeClass : size_t { all_sizes, small_sizes, large_sizes };

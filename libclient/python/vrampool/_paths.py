@@ -9,6 +9,8 @@ PREFIX = _PACKAGE / "native" if (_PACKAGE / "native").is_dir() else _PACKAGE.par
 
 LIBRARY = PREFIX / "lib/libvrampool.so.0"
 PLUGGABLE = PREFIX / "lib/libvrampool-pluggable.so"
+PLUGGABLE_FOR_OLD_ABI = PREFIX / "lib/libvrampool-pluggable-abi0.so"
+ADAPTERS = PREFIX / "lib/adapters"
 INCLUDE = PREFIX / "include"
 ADAPTER_SOURCE = PREFIX / "share/vrampool/torch"
 HOOK = PREFIX / "share/vrampool/hook"

@@ -1,6 +1,7 @@
 """PyTorch's tensors in the pool."""
 
 import ctypes
+import functools
 import os
 import threading
 from typing import Any, NoReturn
@@ -8,8 +9,8 @@ from typing import Any, NoReturn
 from vrampool import _options
 from vrampool._client import require_cuda
 from vrampool._library import Error, Status
-from vrampool._paths import PLUGGABLE
-from vrampool.torch import _build, _step_hint
+from vrampool._paths import PLUGGABLE, PLUGGABLE_FOR_OLD_ABI
+from vrampool.torch import _adapters, _step_hint
 from vrampool.torch._shared import shared, shared_module, shared_state_dict
 
 __all__ = ["enable", "pluggable_allocator", "shared", "shared_module", "shared_state_dict"]
@@ -45,7 +46,7 @@ def enable(**options: str | int) -> None:
         backend = os.environ.get("VRAMPOOL_HOOK") or _options.probe_backend()
         if backend == "cuda":
             _check_cuda(torch)
-        adapter = _build.load_adapter(torch, backend)
+        adapter = _adapters.load_adapter(torch, backend)
         adapter.vrampool_adapter_install.restype = ctypes.c_char_p
         if (refusal := adapter.vrampool_adapter_install()) is not None:
             raise Error(refusal.decode(), Status.UNSUPPORTED)
@@ -53,7 +54,7 @@ def enable(**options: str | int) -> None:
         _options.include_children(backend, options)
         if backend == "cuda":
             # Neither of these two goes through the allocator.
-            torch._C._cudart.cudaMemGetInfo = _room
+            torch._C._cudart.cudaMemGetInfo = functools.partial(_room, torch, adapter)
             torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
             # In C++ it keeps the name `native`, against which PyTorch checks its settings.
             torch._C._cuda_getAllocatorBackend = lambda: "vrampool"
@@ -65,16 +66,17 @@ def enable(**options: str | int) -> None:
 def pluggable_allocator() -> Any:
     """The pool as a CUDAPluggableAllocator, for torch.cuda.change_current_allocator().
 
-    Unlike enable() it needs no compiler, but PyTorch keeps no statistics under it, and graphs are
+    Unlike enable() it needs no adapter, but PyTorch keeps no statistics under it, and graphs are
     refused.
     """
     import torch
 
     require_cuda(_options.probe_backend(), "CUDA tensors")
-    hooks = ctypes.CDLL(str(PLUGGABLE))
+    path = str(PLUGGABLE if torch._C._GLIBCXX_USE_CXX11_ABI else PLUGGABLE_FOR_OLD_ABI)
+    hooks = ctypes.CDLL(path)
     hooks.vrampool_pluggable_set_error_type(ctypes.py_object(torch.cuda.OutOfMemoryError))
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
-        str(PLUGGABLE), "vrampool_pluggable_malloc", "vrampool_pluggable_free"
+        path, "vrampool_pluggable_malloc", "vrampool_pluggable_free"
     )
     # Without these two, PyTorch would go on in silence, and reuse memory too soon.
     for install, hook in (
@@ -103,11 +105,13 @@ def _check_cuda(torch: Any) -> None:
             )
 
 
-def _room(device: int) -> tuple[int, int]:
-    import torch
-
-    free, total = torch._C._accelerator_getMemoryInfo(device)
-    return free, total
+def _room(torch: Any, adapter: ctypes.CDLL, device: int) -> tuple[int, int]:
+    torch.cuda.init()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    adapter.vrampool_adapter_room.restype = ctypes.c_char_p
+    if failure := adapter.vrampool_adapter_room(device, ctypes.byref(free), ctypes.byref(total)):
+        raise Error(failure.decode(errors="replace"), Status.DRIVER)
+    return free.value, total.value
 
 
 def _refuse_other_allocator(_allocator: object) -> NoReturn:
