@@ -15,8 +15,8 @@ bench bench-sharing gpu-kit: CHECKS = OFF
 FOR_TESTS = -DVRAMPOOL_TESTS=ON -DVRAMPOOL_CHECKS=$(CHECKS)
 
 .PHONY: build demo build-tests venv test bench gpu-kit asan ubsan tsan fuzz lint format clean help
-.PHONY: bench-sharing package deb wheel test-guest test-pip test-newest-torch test-gpu-kit dashboard
-.PHONY: test-upstream test-models test-third-party
+.PHONY: bench-sharing package deb wheel test-guest test-pip test-gpu-kit dashboard
+.PHONY: test-environments test-old-root test-torch test-torch-matrix test-upstream test-models test-third-party
 .NOTPARALLEL:
 
 build: ## The daemon, the command, the library and the simulation, in build/
@@ -81,27 +81,42 @@ package: deb wheel ## The .deb and the wheel, in dist/
 
 deb:
 	@$(INSTALL) build package
+	rm -rf build-package dist/*.deb
 	cmake --preset package --log-level=WARNING $(CMAKE_FLAGS)
-	rm -rf build-package/deb dist/*.deb
 	cmake --build build-package --parallel $(JOBS) --target package
+	lintian --fail-on error,warning build-package/deb/*.deb
 	mkdir -p dist && cp build-package/deb/*.deb dist/
 
 wheel:
 	@$(INSTALL) build package
-	rm -f dist/*.whl
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .deps/tools/bin/pip wheel --no-deps --wheel-dir dist .
+	JOBS=$(JOBS) packaging/make-wheel.sh
 
-test-guest: deb ## The .deb under a real systemd, in a QEMU guest (needs root)
+test-guest: deb ## The .deb under a real systemd, in QEMU guests of Debian 12 and 11 (needs root)
 	@$(INSTALL) test guest
 	cmake --preset default --log-level=WARNING $(FOR_TESTS) $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS) --target test_client
-	tests/guest/run.sh dist/*.deb build/bin/test_client .deps/guest
+	tests/guest/run.sh service bookworm 'curl, man-db, needrestart' dist/*.deb build/bin/test_client
+	tests/guest/run.sh old_system bullseye bsdutils dist/*.deb
+
+test-environments: package build ## The recipes for Podman, Docker and Slurm, in a guest (needs root)
+	@$(INSTALL) guest
+	.deps/tools/bin/pip install --quiet --no-deps --upgrade --target build-wheel/wheel dist/*.whl
+	tests/guest/run.sh environments bookworm \
+	  'crun, docker.io, iproute2, jq, munge, podman, python3, slurm-client, slurmctld, slurmd, uidmap' \
+	  dist/*.deb build-wheel/wheel build/sim build/bin/vrampool-sim docs/environments.md \
+	  tests/guest/train.py
 
 test-pip: wheel .venv/installed ## The wheel and `pip install git+file://`, away from the checkout
 	tests/python/install_test.sh dist/*.whl "git+file://$(CURDIR)"
 
-test-newest-torch: build-tests ## The Python tests with the newest PyTorch, or TORCH=VERSION
-	tests/python/newest_torch_test.sh $(TORCH)
+test-old-root: wheel build ## The wheel on glibc 2.28 with no compiler, for each Python that it is for
+	tests/python/old_root_test.sh dist/*.whl
+
+test-torch: build-tests ## The Python tests with the oldest and the newest PyTorch, or TORCH='VERSION...'
+	tests/python/torch_test.sh $(TORCH)
+
+test-torch-matrix: build-tests ## The same with every minor release of PyTorch from 2.6 on (hours)
+	tests/python/torch_test.sh $$(cat packaging/torch-releases.txt)
 
 test-upstream: build-tests ## PyTorch's own tests of its allocator, with and without the pool
 	tests/python/upstream_test.sh
@@ -129,7 +144,7 @@ format: ## Format all C++ and Python code
 	scripts/lint.sh --format
 
 clean: ## Remove what was built; keep .deps and .venv
-	rm -rf build build-asan build-ubsan build-tsan build-fuzz build-package dist
+	rm -rf build build-asan build-ubsan build-tsan build-fuzz build-package build-wheel dist
 
 help: ## List the targets
 	@awk -F ':.*## ' 'NF == 2 { printf "  %-18s %s\n", $$1, $$2 }' Makefile

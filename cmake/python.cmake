@@ -25,23 +25,12 @@ install(DIRECTORY libclient/torch DESTINATION ${native}/share/vrampool COMPONENT
 # A wheel holds no links, so each library goes by its soname alone.
 install(PROGRAMS $<TARGET_FILE:vrampool> DESTINATION ${native}/lib RENAME libvrampool.so.0
         COMPONENT wheel)
-install(TARGETS vrampool-pluggable ${VRAMPOOL_PRELOAD_TARGETS} DESTINATION ${native}/lib
-        COMPONENT wheel)
+install(TARGETS vrampool-pluggable vrampool-pluggable-abi0 ${VRAMPOOL_PRELOAD_TARGETS}
+        DESTINATION ${native}/lib COMPONENT wheel)
 
-# The programs bring the libraries that a machine may lack. RPATH, unlike RUNPATH, also applies to
-# what those libraries need.
-set(programs cli vrampoold)
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
-foreach(program ${programs})
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed)
-  list(APPEND program_files $<TARGET_FILE:${program}>)
-endforeach()
-install(TARGETS ${programs} DESTINATION ${native}/bin COMPONENT wheel)
-install(CODE "
-  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${program_files} RESOLVED_DEPENDENCIES_VAR needed
-       PRE_EXCLUDE_REGEXES ^ld-linux [[^lib(c|m|dl|rt|pthread|gcc_s|stdc..|systemd|vrampool)\\.so]])
-  foreach(library \${needed})
-    cmake_path(GET library FILENAME soname)
-    file(REAL_PATH \${library} library)
-    file(INSTALL \${library} DESTINATION \${CMAKE_INSTALL_PREFIX}/${native}/lib RENAME \${soname})
-  endforeach()" COMPONENT wheel)
+# `make wheel` then has auditwheel add the libraries that another machine may lack.
+set_target_properties(cli vrampoold PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS cli vrampoold DESTINATION ${native}/bin COMPONENT wheel)
+
+include(cmake/notices.cmake)
+install(FILES ${notices} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT wheel)

@@ -29,6 +29,12 @@ if(VRAMPOOL_WERROR)
   add_compile_options(-Werror)
 endif()
 
+# conda-forge's compiler, unlike a distribution's, has none of this by default.
+if(VRAMPOOL_PORTABLE)
+  add_compile_options(-fstack-protector-strong -D_FORTIFY_SOURCE=2)
+  add_link_options(LINKER:-z,relro,-z,now,--as-needed,--build-id)
+endif()
+
 if(VRAMPOOL_SANITIZE)
   add_compile_options(-fsanitize=${VRAMPOOL_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -g1)

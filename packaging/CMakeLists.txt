@@ -22,9 +22,20 @@ man_page(vrampoold 8 administration.md "the daemon that owns this machine's GPU 
 install(FILES needrestart.conf DESTINATION ${CMAKE_INSTALL_FULL_SYSCONFDIR}/needrestart/conf.d
         RENAME vrampool.conf COMPONENT service)
 
+include(${PROJECT_SOURCE_DIR}/cmake/notices.cmake)
+execute_process(COMMAND date --utc --rfc-email OUTPUT_VARIABLE date OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(maintainer "vrampool <vrampool@localhost>")
+configure_file(debian/changelog.in changelog @ONLY)
+execute_process(COMMAND gzip -9nf ${CMAKE_CURRENT_BINARY_DIR}/changelog COMMAND_ERROR_IS_FATAL ANY)
+install(FILES debian/copyright ${notices} ${CMAKE_CURRENT_BINARY_DIR}/changelog.gz
+              ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+        TYPE DOC COMPONENT docs)
+install(FILES debian/lintian-overrides DESTINATION ${CMAKE_INSTALL_DATADIR}/lintian/overrides
+        RENAME vrampool COMPONENT docs)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/deb)
-set(CPACK_PACKAGE_CONTACT "vrampool <vrampool@localhost>")
+set(CPACK_PACKAGE_CONTACT ${maintainer})
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "one pool of GPU memory for all the trainers on a machine")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "The daemon, its systemd units, the vrampool command, the client library and
@@ -38,8 +49,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
-# procps has the kill(1) of ExecReload.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "init-system-helpers, procps, systemd (>= 247)")
+# procps has the kill(1) of ExecReload, and SQLite has iif() from 3.32 on.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libsqlite3-0 (>= 3.32), procps, systemd (>= 247)")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst postrm prerm triggers)
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/debian/)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

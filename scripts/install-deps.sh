@@ -5,11 +5,11 @@ set -euo pipefail
 
 usage="usage: install-deps.sh [GROUP...]
   build   the compiler, the libraries and CUDA's headers (the default)
-  test    GoogleTest, Google Benchmark, Prometheus and, with micromamba, NVIDIA's libcuda
+  test    GoogleTest, Google Benchmark, Prometheus, nvcc and, with micromamba, NVIDIA's libcuda
   python  what a virtual environment with the Python package needs
   fuzz    clang and libFuzzer
   kit     what assembles the GPU kit
-  package what makes the .deb and the wheel
+  package what makes the .deb and the wheel, with micromamba also for older systems
   guest   QEMU and debootstrap
   lint    clang-format, clang-tidy, ruff, mypy and shellcheck"
 deps=$(dirname "$(dirname "$(readlink -f "$0")")")/.deps
@@ -62,6 +62,11 @@ tools_pip() {
     python3 -m venv --clear "$deps/tools"
   fi
   "$deps/tools/bin/python" -m pip --quiet --disable-pip-version-check "$@"
+}
+
+from_conda() {
+  micromamba create --yes --quiet --root-prefix "$deps/mamba" --override-channels -c conda-forge \
+    --prefix "$@"
 }
 
 need_boost() {
@@ -130,14 +135,43 @@ need_real_driver() {
   fi
   say "unpacking the libcuda of driver $1 into $folder"
   rm -rf "$stage"
-  if micromamba create --yes --quiet --prefix "$stage" --override-channels -c conda-forge "$package"
-  then
+  if from_conda "$stage" "$package"; then
     mkdir -p "$folder"
     mv "$(readlink -f "$stage/cuda-compat/libcuda.so.1")" "$folder/libcuda.so.1"
   else
     say "conda-forge did not give $package, so the tests against driver $1 will skip."
   fi
   rm -rf "$stage"
+}
+
+# From PyPI even beside a toolkit, so that the tests meet the same one everywhere.
+need_nvcc() {
+  [[ ! -d $deps/nvcc ]] || return 0
+  say "unpacking nvcc into $deps/nvcc"
+  local stage=$deps/stage
+  rm -rf "$stage"
+  tools_pip install --no-deps --target "$stage" nvidia-{cuda-nvcc,cuda-crt,nvvm}==13.0.88 \
+    nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
+  # A wheel can hold no links, and nvcc looks for these.
+  ln -s lib "$stage/nvidia/cu13/lib64"
+  ln -s libcudart.so.13 "$stage/nvidia/cu13/lib/libcudart.so"
+  mv "$stage/nvidia/cu13" "$deps/nvcc"
+  rm -rf "$stage"
+}
+
+# A compiler for glibc 2.28, and the libraries: cmake/portable.cmake.
+need_portable_toolchain() {
+  [[ ! -d $deps/old-libstdc++/lib ]] || return 0
+  if ! command -v micromamba > /dev/null || [[ $(uname -m) != x86_64 ]]; then
+    say "with no micromamba, or not on x86-64, the packages will need a system as new as this one."
+    return
+  fi
+  say "installing a compiler for glibc 2.28 into $deps/portable"
+  rm -rf "$deps/portable"
+  from_conda "$deps/portable" gxx_linux-64=12.4 sysroot_linux-64=2.28 libboost-headers=1.83 \
+    cli11=2.3.2 flatbuffers=23.5.26 fmt=9.1.0 libsqlite=3.54 ncurses=6 nlohmann_json=3.11.3 \
+    spdlog=1.11.0 tomlplusplus=3.3.0
+  from_conda "$deps/old-libstdc++" --no-deps libstdcxx-ng=7.3.0
 }
 
 need_python_linters() {
@@ -154,15 +188,15 @@ for group in "${@:-build}"; do
   case $group in
     build)
       need_packages g++ make cmake ninja-build pkgconf flatbuffers-compiler libflatbuffers-dev \
-        libcli11-dev libfmt-dev libspdlog-dev libsystemd-dev libtomlplusplus-dev \
-        nlohmann-json3-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev zlib1g-dev \
+        libcli11-dev libfmt-dev libspdlog-dev libtomlplusplus-dev nlohmann-json3-dev \
         libncurses-dev libsqlite3-dev
       need_boost
       need_cuda_headers
       ;;
     test)
-      need_packages libgtest-dev libgmock-dev libbenchmark-dev curl python3 tmux
+      need_packages libgtest-dev libgmock-dev libbenchmark-dev curl procps python3 tmux
       need_prometheus
+      need_nvcc
       need_real_driver 575 12.9.1
       need_real_driver 595 13.2.0
       ;;
@@ -170,8 +204,9 @@ for group in "${@:-build}"; do
     fuzz) need_packages clang-16 libclang-rt-16-dev ;;
     kit) need_packages binutils patchelf ;;
     package)
-      need_packages dpkg-dev file lowdown
-      tools_pip --version > /dev/null
+      need_packages dpkg-dev file lintian lowdown
+      tools_pip install auditwheel==6.8.2 patchelf 'pip>=25' remotezip
+      need_portable_toolchain
       ;;
     guest) need_packages debian-archive-keyring debootstrap e2fsprogs qemu-system-x86 ;;
     lint)

@@ -9,7 +9,7 @@ tools=.deps/tools/bin
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 mapfile -t cpp < <(files '*.cpp' '*.hpp' '*.c' '*.h' '*.cu')
 mapfile -t units < <(files '*.cpp' '*.c')
-mapfile -t python_source < <(files 'libclient/*.py' 'scripts/*.py')
+mapfile -t python_source < <(files 'libclient/*.py' 'packaging/*.py' 'scripts/*.py')
 mapfile -t shell < <(git grep --untracked -lE '^#!/bin/(ba)?sh$' -- ':!*.md' ':!*pp' ':!*.py')
 
 if [[ ${1:-} == --format ]]; then

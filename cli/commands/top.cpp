@@ -293,6 +293,8 @@ Result<> top() {
   }
   Result<Snapshot> pool = fetch_status();
   if (!pool) return pool.error();
+  // The wheel's ncurses knows only the folder in which it was built.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", /*replace=*/0);
   if (newterm(nullptr, stdout, stdin) == nullptr) {
     const char* name = std::getenv("TERM");
     return error(Status::unsupported, "The terminal {} is unknown here. Try TERM=xterm.",

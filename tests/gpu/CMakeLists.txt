@@ -29,7 +29,6 @@ add_test(NAME GpuKit.TheRunnerReportsEachOutcomeAndKeepsItsLimits
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/runner_test.sh $<TARGET_FILE_DIR:gpu_probe>)
 
 add_test(NAME GpuKit.ThePtxAssembles COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ptx_test.sh)
-set_tests_properties(GpuKit.ThePtxAssembles PROPERTIES SKIP_RETURN_CODE 77)
 
 # For the kit alone: they measure times, and wait for kernels that take seconds.
 add_executable(fault_tests faults/full_gpu_test.cpp faults/reclaim_test.cpp)
@@ -46,5 +45,5 @@ if(NOT VRAMPOOL_SANITIZE)
   add_test(NAME Examples.TheCudaProgramBuildsWithFindPackageAndRuns
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cuda_example_test.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(Examples.TheCudaProgramBuildsWithFindPackageAndRuns
-    PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+    PROPERTIES TIMEOUT 300)
 endif()

@@ -3,10 +3,7 @@
 # Builds examples/cuda against an installed vrampool, and runs it on the simulation. That checks its
 # use of memory and streams. Kernels do nothing there, so its samples are not looked at.
 set -euo pipefail
-if ! command -v nvcc > /dev/null; then
-  echo "Skipped: there is no nvcc."
-  exit 77
-fi
+PATH=$(dirname "$(readlink -f "$0")")/../../.deps/nvcc/bin:$PATH
 example=$(dirname "$(readlink -f "$0")")/../../examples/cuda
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

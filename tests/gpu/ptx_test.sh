@@ -1,10 +1,7 @@
 #!/bin/bash
 # The simulation does not read PTX, so NVIDIA's assembler does: for its oldest GPU, and an H100.
 set -euo pipefail
-if ! command -v ptxas > /dev/null; then
-  echo "Skipped: there is no ptxas."
-  exit 77
-fi
+PATH=$(dirname "$(readlink -f "$0")")/../../.deps/nvcc/bin:$PATH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

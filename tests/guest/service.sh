@@ -1,30 +1,8 @@
 #!/bin/bash
 # An administrator's day with the package, under a real systemd. run.sh runs it in the guest.
-set -Eeuo pipefail
-grep -q systemd.run=/mnt/checks.sh /proc/cmdline || {
-  echo "This changes the machine that it runs on. Use \`make test-guest\`." >&2
-  exit 2
-}
-exec > /dev/ttyS0 2>&1
-cd /tmp
-export SYSTEMD_COLORS=0 SYSTEMD_PAGER=cat
-trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl --no-pager -n 40 -u "vrampoold*"; tail ./*.log' ERR
+# shellcheck source=tests/guest/common.sh
+source /mnt/common.sh || exit
 
-config=/etc/vrampool/vrampoold.toml
-check() { echo "== $* ($SECONDS s)"; }
-as() { setpriv --reuid "$1" --regid "$1" --init-groups "${@:2}"; }
-fails() { ! "$@"; }
-eventually() {
-  local deadline=$((SECONDS + 120))
-  until "$@"; do
-    ((SECONDS < deadline)) || return 1
-    sleep 0.5
-  done
-}
-property() { systemctl show --value --property "$1" vrampoold.service; }
-# says PATTERN COMMAND...
-says() { grep -qE -- "$1" <<< "$("${@:2}" 2>&1)"; }
-silent() { [[ -z $("$@" 2>&1 | tee /dev/stderr) ]]; }
 scrape() { curl -sf http://127.0.0.1:9477/metrics; }
 logged() { says "$2" journalctl -u vrampoold -p "$1..$1"; }
 stored() { [[ $(property NFileDescriptorStore) =~ ^$1$ ]]; }
@@ -179,7 +157,7 @@ ask malloc $((8 << 20)) 0
 check "needrestart leaves it running after a library's upgrade, and would not without our file"
 # These checks are a service too, and their job maps the library from before the upgrade.
 echo "\$nrconf{override_rc}{qr(^kernel-command-line)} = 0;" > /etc/needrestart/conf.d/checks.conf
-library=$(awk '/libprometheus/ { print $6; exit }' "/proc/$pid/maps")
+library=$(awk '/libsqlite3/ { print $6; exit }' "/proc/$pid/maps")
 cp "$library" "$library.new"
 mv "$library.new" "$library"
 says vrampoold.service needrestart -l -r a
