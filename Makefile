@@ -24,8 +24,12 @@ build: ## The daemon, the command, the library and the simulation, in build/
 	cmake --preset default --log-level=WARNING $(NO_TESTS) -DVRAMPOOL_CHECKS=OFF $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 
-demo: build ## Four jobs fail in fixed shares of a small pool, then all finish by taking turns
-	@scripts/demo.sh
+# A build of its own, with no optimisation and only the two programs, is much quicker to make.
+demo: ## Four jobs fail in fixed shares of a small pool, then all finish by taking turns
+	@$(INSTALL) build
+	cmake --preset demo --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build build-demo --parallel $(JOBS) --target cli vrampoold
+	@scripts/demo.sh build-demo
 
 build-tests: .venv/installed
 	@$(INSTALL) build test
@@ -100,10 +104,10 @@ test-guest: deb ## The .deb under a real systemd, in QEMU guests of Debian 12 an
 
 test-environments: package build ## The recipes for Podman, Docker and Slurm, in a guest (needs root)
 	@$(INSTALL) guest
-	.deps/tools/bin/pip install --quiet --no-deps --upgrade --target build-wheel/wheel dist/*.whl
+	.deps/tools/bin/pip install --quiet --no-deps --upgrade --target build-package/site/wheel dist/*.whl
 	tests/guest/run.sh environments bookworm \
 	  'crun, docker.io, iproute2, jq, munge, podman, python3, slurm-client, slurmctld, slurmd, uidmap' \
-	  dist/*.deb build-wheel/wheel build/sim build/bin/vrampool-sim docs/environments.md \
+	  dist/*.deb build-package/site/wheel build/sim build/bin/vrampool-sim docs/environments.md \
 	  tests/guest/train.py
 
 test-pip: wheel .venv/installed ## The wheel and `pip install git+file://`, away from the checkout
@@ -144,7 +148,7 @@ format: ## Format all C++ and Python code
 	scripts/lint.sh --format
 
 clean: ## Remove what was built; keep .deps and .venv
-	rm -rf build build-asan build-ubsan build-tsan build-fuzz build-package build-wheel dist
+	rm -rf build build-* dist
 
 help: ## List the targets
 	@awk -F ':.*## ' 'NF == 2 { printf "  %-18s %s\n", $$1, $$2 }' Makefile

@@ -31,6 +31,7 @@ endif()
 
 # conda-forge's compiler, unlike a distribution's, has none of this by default.
 if(VRAMPOOL_PORTABLE)
+  include_directories(SYSTEM ${VRAMPOOL_PORTABLE}/include)
   add_compile_options(-fstack-protector-strong -D_FORTIFY_SOURCE=2)
   add_link_options(LINKER:-z,relro,-z,now,--as-needed,--build-id)
 endif()

@@ -11,6 +11,5 @@ add_custom_command(
 
 add_library(ipc STATIC ${generated}/ipc/wire_generated.h alignment.cpp identity.cpp job_options.cpp
             lease.cpp message.cpp socket.cpp stats_page.cpp successor.cpp)
-target_include_directories(ipc SYSTEM PUBLIC
-  ${generated} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(ipc SYSTEM PUBLIC ${generated})
 target_link_libraries(ipc PUBLIC base PRIVATE Boost::headers)

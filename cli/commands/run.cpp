@@ -90,6 +90,7 @@ Result<> keep_job_in_companion(Keeper& keeper, bool has_history) {
 }  // namespace
 
 Result<> run(const RunOptions& options) {
+  reserve_standard_fds();
   TRY_VALUE(signals, Signals::intercept());
   std::optional<PrivateDaemon> daemon;
   if (options.standalone) {

@@ -1,5 +1,6 @@
 #include "cli/launch/process.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 
@@ -31,6 +32,12 @@ Environment current_environment() {
     }
   }
   return variables;
+}
+
+void reserve_standard_fds() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
 }
 
 Result<Signals> Signals::intercept() {

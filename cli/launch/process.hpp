@@ -14,6 +14,10 @@ namespace vrampool::cli {
 using Environment = std::map<std::string, std::string>;
 Environment current_environment();
 
+// Fills those of the three that are closed, until exec. A socket in the place of standard error
+// would get this program's messages.
+void reserve_standard_fds();
+
 // From here on, SIGCHLD and the signals that would end this process are read from an fd.
 // Make it before any thread starts.
 class Signals {

@@ -1,6 +1,9 @@
 // Jobs and clients, with all that the policy need not know of them.
 #pragma once
 
+#include <cerrno>
+#include <csignal>
+
 #include "daemon/jobs/tally.hpp"
 #include "daemon/transport/session.hpp"
 #include "ipc/job_options.hpp"
@@ -63,6 +66,8 @@ struct Client {
   std::map<DeviceId, ClientOnDevice> devices;
   // It is a `vrampool run`, which keeps the job for a command. `pid` is that command's.
   bool launcher = false;
+  // When that command was first found gone.
+  std::optional<TimePoint> command_gone_at;
   // It has yet to be told of a process under its command that is outside the pool.
   bool hears_strays = false;
   // By the ids that the client gave them. They last as long as its lease.
@@ -78,6 +83,13 @@ struct Client {
   Duration cpu_time{};
   TimePoint cpu_time_read_at;
 
+  // Whether it is a launcher that will say in a moment how its command has ended. The shell has
+  // gone on by then, and what its next command asks must wait for that.
+  bool is_about_to_leave(TimePoint now) {
+    if (!launcher || !session || pid == 0 || kill(pid, 0) == 0 || errno != ESRCH) return false;
+    if (!command_gone_at) command_gone_at = now;
+    return now < *command_gone_at + 2s;
+  }
   // Whether it answers for the GPU memory of that process.
   bool is_in(pid_t process) const { return !launcher && pid == process; }
 };

@@ -60,12 +60,20 @@ Result<> Joining::join(const Reply& reply, const wire::JoinT& join, Fds fds) {
                  join.devices.size(), join.segments.size(), max_devices, max_segments_per_client);
   }
   if (!join.lease.empty()) return resume(reply, join, fds);
-  if (scheduler_.now() >= newcomers_from_) return admit(reply, join);
+  const TimePoint now = scheduler_.now();
+  const Job* job = roster_.find_job(reply.session().user.uid, join.job);
+  const bool is_ending =
+      job != nullptr && std::ranges::any_of(ledger_.job(job->id).clients, [&](ClientId id) {
+        return roster_.client(id).is_about_to_leave(now);
+      });
+  if (now >= newcomers_from_ && !is_ending) return admit(reply, join);
 
-  scheduler_.post_at(newcomers_from_, [this, reply, later = std::make_shared<wire::JoinT>(join)] {
-    if (!reply.session().is_open()) return;
-    if (const auto joined = this->join(reply, *later, {}); !joined) reply.send(joined.error());
-  });
+  scheduler_.post_at(std::max(newcomers_from_, now + 1ms),
+                     [this, reply, later = std::make_shared<wire::JoinT>(join)] {
+                       if (!reply.session().is_open()) return;
+                       if (const auto joined = this->join(reply, *later, {}); !joined)
+                         reply.send(joined.error());
+                     });
   return {};
 }
 

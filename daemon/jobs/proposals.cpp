@@ -37,11 +37,15 @@ void Proposals::propose(Proposal proposal) {
   // What the job has been promised is not asked for again, even while it is not whole.
   const auto rises = [&](DeviceId id) {
     const Allowance& asked = terms.devices[number(id)];
-    const Bytes share = asked.granule_of_share && proposal.admitted
-                            ? proposal.admitted->devices[number(id)].guarantee
-                            : 0_B;
-    return asked.guarantee > std::max({ledger_.job_on(job.id, id).guarantee,
-                                       ledger_.allowance(job.id, id).guarantee, share});
+    Bytes promised = ledger_.job_on(job.id, id).guarantee;
+    const auto count = [&](const Allowance& earlier) {
+      // A share is no promise of as many bytes.
+      if (earlier.granule_of_share && !asked.granule_of_share) return;
+      promised = std::max(promised, earlier.guarantee);
+    };
+    count(ledger_.allowance(job.id, id));
+    if (proposal.admitted && asked.granule_of_share) count(proposal.admitted->devices[number(id)]);
+    return asked.guarantee > promised;
   };
   if (std::ranges::any_of(roster_.devices().ids(), rises)) {
     return queue(std::move(proposal), std::move(terms));

@@ -56,7 +56,12 @@ void Guarantees::serve(Rounds& rounds) {
     if (totals.committed > std::max(totals.held, totals.capacity + totals.returning())) {
       cut_to_dues(shares, round.device);
     }
-    for (const JobId job : short_) make_good(job, shares, round);
+    for (const JobId job : short_) make_good(job, short_of_due(job, shares, round.device), round);
+    for (const JobId job : short_) {
+      const Bytes granule = ledger_.allowance(job, round.device).granule_of_share;
+      const Bytes rest = granule ? owed(job, round.device) : 0_B;
+      if (rest) make_good(job, std::min(rest, shares.spare().round_down(granule)), round);
+    }
   }
   std::erase_if(short_, [&](JobId job) {
     return std::ranges::none_of(ledger_.devices(), [&](DeviceId id) { return !!owed(job, id); });
@@ -71,15 +76,18 @@ Bytes Guarantees::owed(JobId job, DeviceId device) const {
   return ledger_.allowance(job, device).guarantee.beyond(given);
 }
 
-void Guarantees::make_good(JobId job, const Shares& shares, Round& round) {
-  const DeviceId device = round.device;
+Bytes Guarantees::short_of_due(JobId job, const Shares& shares, DeviceId device) const {
   const Allowance& allowance = ledger_.allowance(job, device);
   const Bytes whole = owed(job, device);
-  const Bytes rise = whole ? whole.beyond(allowance.guarantee.beyond(shares.due(allowance))) : 0_B;
+  return whole ? whole.beyond(allowance.guarantee.beyond(shares.due(allowance))) : 0_B;
+}
+
+void Guarantees::make_good(JobId job, Bytes rise, Round& round) {
+  const DeviceId device = round.device;
   if (!rise) return;
   const JobOnDevice& own = ledger_.job_on(job, device);
   const Bytes guaranteed = ledger_.user(ledger_.job(job).user, device).guaranteed;
-  const Bytes under_cap = allowance.user_guarantee.beyond(guaranteed);
+  const Bytes under_cap = ledger_.allowance(job, device).user_guarantee.beyond(guaranteed);
   const Bytes wanted = std::min(own.guarantee + std::min(rise, under_cap),
                                 own.held + ledger_.under_user_cap(job, device));
   const Bytes missing = ledger_.shortfall(job, device, wanted);

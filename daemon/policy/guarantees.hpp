@@ -39,7 +39,8 @@ class Guarantees {
   };
 
   Bytes owed(JobId job, DeviceId device) const;
-  void make_good(JobId job, const Shares& shares, Round& round);
+  Bytes short_of_due(JobId job, const Shares& shares, DeviceId device) const;
+  void make_good(JobId job, Bytes rise, Round& round);
 
   Ledger& ledger_;
   Reclaimer& reclaimer_;

@@ -28,9 +28,13 @@ Bytes Shares::due(const Allowance& allowance) const {
 
 Bytes Shares::excess(JobId job) const {
   const Allowance& allowance = ledger_.allowance(job, device_);
-  if (job == newcomer_ || !allowance.granule_of_share) return 0_B;
-  return ledger_.job_on(job, device_).guarantee.beyond(due(allowance));
+  const JobOnDevice& now = ledger_.job_on(job, device_);
+  // An eager one's memory has been made, and holds against everything.
+  if (job == newcomer_ || !allowance.granule_of_share || now.eager) return 0_B;
+  return now.guarantee.beyond(due(allowance));
 }
+
+Bytes Shares::spare() const { return room().beyond(ledger_.device(device_).charged); }
 
 Bytes Shares::relief() const {
   Bytes sum;

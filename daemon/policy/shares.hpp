@@ -18,6 +18,8 @@ class Shares {
   Bytes due(const Allowance& allowance) const;
   // How far the job's guarantee is above its due.
   Bytes excess(JobId job) const;
+  // What is free and no context will need.
+  Bytes spare() const;
   // By how much the charges would fall if the other jobs had only their due.
   Bytes relief() const;
 

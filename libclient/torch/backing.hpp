@@ -41,28 +41,48 @@ class Backing final : public Forwarder {
   // No graph replays into a segment that PyTorch frees. Releasing the graph pool lets its chunks go
   // back, and leaves the other segments as they are.
   void raw_delete(void* address) override {
-    const auto done = c10::make_scope_exit([this] { --segment_count_; });
-    const auto [bytes, own] = take_segment(address);
-    own != nullptr ? own->raw_delete(address) : check(vrampool_free(client_, address));
-    counter(own) -= bytes;
-    const Lock lock{mutex_};
-    release();
+    const Segment segment = segments.take(address);
+    segment.backing->free(address, segment);
   }
 
  private:
   struct Segment {
+    Backing* backing;
     size_t bytes;
     // Null for the heap.
     CUDAAllocator* own;
   };
 
-  std::atomic<size_t>& counter(const CUDAAllocator* own) {
-    return own != nullptr ? device_.outside : device_.untallied;
+  // Those of all backings. In a BackingScope, one gets those of its private pool on every GPU.
+  class Segments {
+   public:
+    void add(void* address, Segment segment) {
+      const Lock lock{mutex_};
+      all_[address] = segment;
+    }
+    Segment take(void* address) {
+      const Lock lock{mutex_};
+      const auto entry = all_.extract(address);
+      TORCH_CHECK(entry, "invalid device pointer: ", address);
+      return entry.mapped();
+    }
+
+   private:
+    Mutex mutex_;
+    std::unordered_map<void*, Segment> all_ GUARDED_BY(mutex_);
+  };
+
+  void free(void* address, const Segment& segment) {
+    const auto done = c10::make_scope_exit([this] { --segment_count_; });
+    segment.own != nullptr ? segment.own->raw_delete(address)
+                           : check(vrampool_free(client_, address));
+    counter(segment.own) -= segment.bytes;
+    const Lock lock{mutex_};
+    release();
   }
 
-  Segment take_segment(void* address) {
-    const Lock lock{mutex_};
-    return segments_.extract(address).mapped();
+  std::atomic<size_t>& counter(const CUDAAllocator* own) {
+    return own != nullptr ? device_.outside : device_.untallied;
   }
 
   template <class FromOwn>
@@ -78,7 +98,7 @@ class Backing final : public Forwarder {
     const Lock lock{mutex_};
     void* segment = own != nullptr ? from_own(*own) : from_heap(bytes, most);
     if (segment == nullptr) return nullptr;
-    segments_[segment] = {bytes, own};
+    segments.add(segment, {this, bytes, own});
     ++segment_count_;
     undo.release();
     return segment;
@@ -97,13 +117,15 @@ class Backing final : public Forwarder {
     if (graph_pool_ != 0) vrampool_graph_pool_release(client_, std::exchange(graph_pool_, 0));
   }
 
+  // Never destroyed: graphs are freed while the process exits.
+  static inline Segments& segments = *new Segments;
+
   const std::shared_ptr<CUDAAllocator> own_;
   vrampool_client* const client_;
   Device& device_;
   const DeviceIndex index_;
   Mutex mutex_;
   vrampool_graph_pool graph_pool_ GUARDED_BY(mutex_) = 0;
-  std::unordered_map<void*, Segment> segments_ GUARDED_BY(mutex_);
   std::atomic<size_t> segment_count_ = 0;
 };
 

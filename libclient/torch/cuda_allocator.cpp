@@ -26,9 +26,7 @@ class PoolAllocator final : public BlockAllocator {
     devices_ = std::vector<Device>(device_count);
     for (DeviceIndex device = 0; device < this->device_count(); ++device) {
       devices_[device].card.connect(client, device);
-      // PYTORCH_ALLOC_CONF can set one. PyTorch's allocator would apply it to its own part alone.
-      devices_[device].card.set_fraction(native_.getMemoryFraction(device));
-      native_.setMemoryFraction(1, device);
+      devices_[device].card.set_fraction(take_fraction_from(native_, device));
     }
     private_pools_.connect(client, devices_);
     history_.connect(client);

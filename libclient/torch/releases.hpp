@@ -2,9 +2,11 @@
 // for the newest.
 #pragma once
 
+// As in PyTorch's own build. Without it, its settings never show expandable segments.
+#define PYTORCH_C10_DRIVER_API_SUPPORTED
+
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
 #include <torch/csrc/api/include/torch/version.h>
 
 #include <set>
@@ -32,6 +34,19 @@ using caching::StreamSegmentSize;
 #else
 using StreamSegmentSize = std::tuple<cudaStream_t, bool, size_t>;
 #endif
+
+// From 2.10 on, PYTORCH_ALLOC_CONF can set one, which PyTorch's allocator would apply to its own
+// part alone. Before, even to ask would make that GPU current, and give it a context.
+inline double take_fraction_from([[maybe_unused]] caching::CUDAAllocator& native,
+                                 [[maybe_unused]] DeviceIndex device) {
+#if VRAMPOOL_TORCH >= 210
+  const double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+  if (fraction < 1) native.setMemoryFraction(1, device);
+  return fraction;
+#else
+  return 1;
+#endif
+}
 
 // ---- Private pools
 
@@ -237,12 +252,7 @@ class Interface : public caching::CUDAAllocator {
   std::string getUserMetadata() override { return native_.getUserMetadata(); }
 #else
   virtual std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) { return {}; }
-  virtual std::pair<size_t, size_t> getMemoryInfo(DeviceIndex device) {
-    const c10::cuda::CUDAGuard guard{device};
-    std::pair<size_t, size_t> info;
-    C10_CUDA_CHECK(cudaMemGetInfo(&info.first, &info.second));
-    return info;
-  }
+  virtual std::pair<size_t, size_t> getMemoryInfo(DeviceIndex /*device*/) { return {}; }
 #endif
 
 #if VRAMPOOL_TORCH >= 211

@@ -57,6 +57,9 @@ TEST_F(Headroom, LetsFourQuartersRunBesideTheirContextsAndAnOutsider) {
     runs.back()->send(text("connect\nmalloc {} 0\n", (700_MiB).count()));
     ASSERT_EVENTUALLY(daemon.device().usage.live == 700_MiB * runs.size());
   }
+  // The whole of a share that has given way is not there to be had in bytes.
+  const std::string job = daemon.status().jobs.at(0).name;
+  EXPECT_TRUE(exits(daemon.cli({"set", job, "--guarantee", "900m"}), 1, {"guarantee"}));
 }
 
 TEST_F(Headroom, IsRestoredFromIdleChunksWithNoRequest) {

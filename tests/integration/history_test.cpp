@@ -110,6 +110,7 @@ TEST_F(History, OutlivesADaemonThatIsKilledWithTheJobsThatRanOrEndedMeanwhile) {
   ASSERT_TRUE(kept->prints("up"));
   TestClient lost{daemon, {{"job", "lost"}}};
   run(daemon, "before", "exit 5");
+  ASSERT_EQ(history_of(daemon).size(), 1);
   daemon.kill();
   lost.process().kill();
   daemon.start();

@@ -103,6 +103,40 @@ TEST_F(CommandsProcess, EndsItsJobWithItsStatusBeforeItIsReaped) {
   ASSERT_EVENTUALLY(daemon_.cli({"history"}).out.find("failed (status 7)") != std::string::npos);
 }
 
+TEST_F(CommandsProcess, IsQueuedAndRunWithItsStandardFilesClosed) {
+  const auto holder =
+      daemon_.start_cli({"run", "--guarantee", "64m", "sh", "-c", "echo ready; read line"});
+  ASSERT_TRUE(holder->prints("ready"));
+  const Words look{"sh", "-c", "! test -e /proc/$$/fd/0 -o -e /proc/$$/fd/2"};
+  Process command{Words{"sh", "-c", R"(exec "$@" <&- 2>&-)", "-", program("vrampool"), "run",
+                        "--job", "a", "--guarantee", "2m", "--"} +
+                      look,
+                  pool()};
+  ASSERT_TRUE(daemon_.job_becomes("a", "admitting"));
+  holder->wait();
+  EXPECT_TRUE(exits(command.wait(), 0));
+}
+
+TEST_F(CommandsProcess, HasLeftItsJobForTheNextCommandThoughItsKeeperIsSlow) {
+  const Words run{"run", "--job", daemon_.socket(), "--limit"};
+  const auto first =
+      daemon_.start_cli(run + Words{"8m", "--", "sh", "-c", "echo ready; read line; exit 4"});
+  ASSERT_TRUE(first->prints("ready"));
+  const pid_t keeper =
+      std::stoi(Process{{"pgrep", "-f", "run --job " + daemon_.socket()}}.wait().out);
+  kill(keeper, SIGSTOP);
+  first->wait();
+  const auto history = daemon_.start_cli({"history"});
+  const auto second = daemon_.start_cli(run + Words{"16m", "true"});
+  const bool both_ask =
+      wait_until([&] { return !second->running() || open_fds(second->pid()) >= 5; });
+  daemon_.status();
+  kill(keeper, SIGCONT);
+  ASSERT_TRUE(both_ask);
+  EXPECT_TRUE(exits(second->wait(), 0));
+  EXPECT_TRUE(mentions(history->wait().out, {"read line"}));
+}
+
 TEST_F(CommandsProcess, GoesOnIfItsKeeperIsKilled) {
   Process command{{program("vrampool"), "run", "--job", daemon_.socket(), "--", "sh", "-c",
                    "echo ready; read line; exit 5"},

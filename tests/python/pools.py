@@ -1,6 +1,7 @@
 """Daemons for the tests, each with a socket and a simulated machine of its own."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import re
@@ -14,6 +15,15 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/bin"
 MIB = 1 << 20
 PATIENCE = 600
+TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+ALLOC_CONF = "PYTORCH_ALLOC_CONF" if TORCH >= (2, 10) else "PYTORCH_CUDA_ALLOC_CONF"
+
+
+def since_torch(minor, feature):
+    """Marks a test of what older releases lack."""
+    import pytest
+
+    return pytest.mark.skipif((2, minor) > TORCH, reason=f"{feature} came with PyTorch 2.{minor}")
 
 
 def wait_until(condition, interval=0.01, patience=120):

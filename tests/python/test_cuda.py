@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from pools import MIB, ROOT, listed_differences, reports, started_pool
+from pools import ALLOC_CONF, MIB, ROOT, TORCH, listed_differences, reports, started_pool
 
 TRANSFORMER = [ROOT / "examples/transformer.py", "--steps", "4", "--batch", "4"]
 
@@ -112,7 +112,7 @@ torch.empty(40 << 20, dtype=torch.uint8, device=0)
     setting = f"per_process_memory_fraction:{1 / 64}"
     done = cuda_pool.python("-c", script, check=False, PYTORCH_ALLOC_CONF=setting)
     assert done.stdout == "64 from code\n"
-    assert "32.00 MiB allowed" in done.stderr
+    assert ("32.00 MiB allowed" in done.stderr) == (TORCH >= (2, 10))
 
 
 def test_enable_from_code_takes_spawned_children_into_the_same_job(cuda_pool):
@@ -157,7 +157,7 @@ for name in (*names, "HARMLESS"):
         print(name in str(failure), "replaced already" in str(failure))
     del os.environ[name]
 """
-    done = cuda_pool.python("-c", script, PYTORCH_ALLOC_CONF="backend:cudaMallocAsync")
+    done = cuda_pool.python("-c", script, **{ALLOC_CONF: "backend:cudaMallocAsync"})
     assert done.stdout == "True False\nTrue False\nFalse True\n"
 
 

@@ -41,6 +41,24 @@ TEST_F(Shares, EachBearTheirPartOfWhatIsOutsideAndComeBack) {
   EXPECT_THAT(guarantees(4), ElementsAre(8, 8, 8, 8));
 }
 
+TEST_F(Shares, ComeBackWholeIfThereIsRoomThoughSomethingIsOutside) {
+  set_outside(4);
+  add_quarters(4);
+  decide();
+  end(4);
+  decide();
+  EXPECT_THAT(guarantees(3), ElementsAre(8, 8, 8));
+}
+
+TEST_F(Shares, ThatAreEagerKeepWhatHasBeenMadeForThem) {
+  add(1, {.guarantee = 16, .eager = true, .is_share = true});
+  add(2, {.guarantee = 16, .is_share = true});
+  decide();
+  set_outside(8);
+  decide();
+  EXPECT_THAT(guarantees(2), ElementsAre(16, 12));
+}
+
 TEST_F(Shares, PastTheWholeStillQueue) {
   set_outside(4);
   add_quarters(5);

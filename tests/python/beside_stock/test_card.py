@@ -1,6 +1,7 @@
 """The figures by which programs size themselves, and the fraction."""
 
 import contextlib
+import operator
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from helpers import (
     outcome,
     same,
 )
-from pools import MIB, wait_until
+from pools import MIB, TORCH, since_torch, wait_until
 from raw_driver import outside_the_pool
 
 import vrampool
@@ -29,7 +30,7 @@ def totals():
         torch.cuda.get_device_properties(0).total_memory,
         torch.cuda.mem_get_info()[1],
         torch.cuda.cudart().cudaMemGetInfo(0)[1],
-        torch.accelerator.get_memory_info()[1],
+        *(torch.accelerator.get_memory_info()[1:] if TORCH >= (2, 10) else ()),
     }
 
 
@@ -58,8 +59,15 @@ def test_under_a_limit_every_figure_tells_of_one_card_that_never_changes(limit, 
         assert (totals(), free()) == ({total * MIB}, free_then)
 
 
-@pytest.mark.parametrize("ask", [torch.cuda.mem_get_info, torch.accelerator.get_memory_info])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        "cuda.mem_get_info",
+        pytest.param("accelerator.get_memory_info", marks=since_torch(10, "get_memory_info")),
+    ],
+)
 def test_a_gpu_that_is_not_there_is_cudas_own_error(ask):
+    ask = operator.attrgetter(ask)(torch)
     same(results=[outcome(ask, device) for device in (2, -1, 1)])
 
 

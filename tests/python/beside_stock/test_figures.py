@@ -7,14 +7,14 @@ import pickle
 import pytest
 import torch
 from helpers import POOL, POOLED, counts, differ, mebibytes, on_the_ledger, reclaim, same
-from pools import MIB
+from pools import ALLOC_CONF, MIB, TORCH, since_torch
 from torch.cuda import _memory_viz
 
 import vrampool
 
 
 def test_the_statistics_of_blocks_are_those_of_expandable_segments():
-    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+    os.environ[ALLOC_CONF] = "expandable_segments:True"
     kept = [mebibytes(size) for size in (0.001, 0.5, 1, 12, 0, 30, 11.5, 1.0001)]
     del kept[1], kept[2]
     kept.append(torch.empty(3, device=0))
@@ -29,7 +29,10 @@ def test_only_the_pool_gives_its_cache_to_a_neighbour():
     differ("Layout", reserved=torch.cuda.memory_reserved())
 
 
-@pytest.mark.parametrize("module", [torch.cuda, torch.accelerator])
+@pytest.mark.parametrize(
+    "module",
+    [torch.cuda, pytest.param(torch.accelerator, marks=since_torch(9, "Its memory_stats"))],
+)
 def test_peaks_last_until_they_are_reset(module):
     kept = mebibytes(10)
     mebibytes(200)
@@ -80,7 +83,8 @@ def replay_backwards(snapshot):
 
 
 def record_history():
-    torch.cuda.memory._record_memory_history(stacks="python", global_record_annotations=True)
+    annotations = {"global_record_annotations": True} if TORCH >= (2, 9) else {}
+    torch.cuda.memory._record_memory_history(stacks="python", **annotations)
 
 
 def test_a_snapshot_has_blocks_stacks_and_a_history_that_the_viewer_opens(tmp_path):

@@ -15,7 +15,7 @@ from helpers import (
     same,
     some_bytes,
 )
-from pools import MIB, wait_until
+from pools import MIB, TORCH, wait_until
 from torch import nn
 
 import vrampool
@@ -100,7 +100,10 @@ def test_a_whole_training_step_is_captured():
         optimizer.step()
     graph.replay()
     same(counts=counts())
-    segments = torch.cuda.memory_snapshot(graph.pool())
+    segments = [
+        each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] == graph.pool()
+    ]
+    assert TORCH < (2, 9) or torch.cuda.memory_snapshot(graph.pool()) == segments
     # backward() allocates on a thread of its own.
     for parameter in model.parameters():
         address = parameter.grad.data_ptr()
@@ -180,6 +183,18 @@ def test_a_tensor_outlives_its_graph_and_its_memory_then_serves_others():
     result[:64].cpu()
     del result
     mebibytes(3600)
+
+
+def test_graphs_on_two_gpus_share_one_pool_handle():
+    handle, results = torch.cuda.graph_pool_handle(), []
+    for device in (0, 1):
+        with torch.cuda.device(device):
+            source, graph = mebibytes(30, device), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool=handle, stream=torch.cuda.Stream()):
+                results.append(source.clone())
+    del source, graph, results
+    torch.cuda.empty_cache()
+    assert [torch.cuda.memory_reserved(device) for device in (0, 1)] == [0, 0]
 
 
 def test_cudagraph_trees_record_replay_and_branch():

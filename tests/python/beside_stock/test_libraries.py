@@ -8,13 +8,16 @@ import transformers
 from accelerate import infer_auto_device_map, init_empty_weights
 from accelerate.utils import release_memory
 from helpers import CARD, POOLED, counts, differ, hold, job_options, other_process, same
-from pools import MIB
+from pools import MIB, TORCH
 from torch import nn
-from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
+
+# Once for all scenarios. Under older releases that starts CUDA, which a fork could then not use.
+if TORCH >= (2, 11):
+    assert transformers.GPT2LMHeadModel
 
 
 def is_whole(model, folder):
-    stored = GPT2LMHeadModel.from_pretrained(folder).state_dict()
+    stored = transformers.GPT2LMHeadModel.from_pretrained(folder).state_dict()
     return all(torch.equal(each.cpu(), stored[name]) for name, each in model.state_dict().items())
 
 
@@ -23,7 +26,7 @@ def stored_model(tmp_path):
     """The shape of distilgpt2: 312 MiB."""
     transformers.logging.disable_progress_bar()
     with init_empty_weights():
-        model = GPT2LMHeadModel(GPT2Config(n_layer=6))
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
     model.to_empty(device="cpu").tie_weights()
     for number, parameter in enumerate(model.parameters()):
         nn.init.constant_(parameter, number)
@@ -37,7 +40,7 @@ def test_transformers_loads_a_model_under_a_limit_as_under_a_fraction(stored_mod
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     if not POOLED:
         torch.cuda.set_per_process_memory_fraction(1024 * MIB / CARD)
-    model = AutoModelForCausalLM.from_pretrained(
+    model = transformers.AutoModelForCausalLM.from_pretrained(
         stored_model, device_map=device_map, use_kernels=False
     )
     assert is_whole(model, stored_model)

@@ -21,7 +21,7 @@ from helpers import (
     own_job,
     same,
 )
-from pools import MIB, wait_until
+from pools import MIB, TORCH, since_torch, wait_until
 
 
 @pytest.mark.parametrize("fraction", [1.0, 0.5])
@@ -37,7 +37,9 @@ def test_the_error_is_the_one_that_programs_catch_and_read_and_it_passes(size, f
     same(start=re.match(r"CUDA out of memory\. Tried to allocate \w+", message)[0][:40])
     same(card=re.findall(r"GPU 0 has a total capacity of [^ ]+ \w+ of which", message))
     same(own=re.findall(r"Of the allocated memory \S+ \w+ is allocated by PyTorch, and", message))
-    same(allowed=re.findall(r"[^ ]+ \w+ allowed", message))
+    # Older releases speak of a fraction of 1 too.
+    if fraction < 1 or TORCH >= (2, 10):
+        same(allowed=re.findall(r"[^ ]+ \w+ allowed", message))
     same(observed=[(device, total) for device, _, total, _ in observed], counts=counts())
     same(retries=torch.cuda.memory_stats()["num_alloc_retries"])
     del kept, failure
@@ -128,6 +130,7 @@ def test_a_program_that_spills_to_the_host_is_no_failure():
     wait_until(compute_until_judged, interval=0, patience=25)
 
 
+@since_torch(8, "use_on_oom")
 def test_a_mem_pool_lends_its_free_blocks_before_anything_fails():
     job_options(wait="0s")
     mem_pool = torch.cuda.MemPool(use_on_oom=True)
@@ -140,6 +143,7 @@ def test_a_mem_pool_lends_its_free_blocks_before_anything_fails():
     same(afterwards=outcome(mebibytes, 3500))
 
 
+@since_torch(8, "use_on_oom")
 def test_a_mem_pool_lends_to_several_threads_and_again_after_record_stream():
     def borrow_often():
         results.update(outcome(mebibytes, 1100) for _ in range(3000))

@@ -9,7 +9,7 @@ import threading
 import pytest
 import torch
 from helpers import CARD, counts, job_options, other_process, outcome, reclaim, same
-from pools import MIB
+from pools import MIB, TORCH
 
 SEEDS = int(os.environ.get("VRAMPOOL_TEST_SEEDS", "12"))
 STEPS = 150
@@ -129,7 +129,8 @@ class Program:
 
     def allocate_in_a_mem_pool(self):
         if len(self.mem_pools) < 3:
-            self.mem_pools.append(torch.cuda.MemPool(no_split=self.random.random() < 0.2))
+            options = {"no_split": self.random.random() < 0.2} if TORCH >= (2, 10) else {}
+            self.mem_pools.append(torch.cuda.MemPool(**options))
         self.make(self.any_stream(0), self.size(), self.random.choice(self.mem_pools))
 
     def drop_a_mem_pool(self):

@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 from helpers import POOLED, counts, differ, mebibytes, outcome, same
+from pools import ALLOC_CONF, TORCH
 
 SETTINGS = [
     "backend:native",
@@ -17,7 +18,12 @@ SETTINGS = [
     "release_lock_on_cudamalloc:True",
     "graph_capture_record_stream_reuse:True",
     "per_process_memory_fraction:0.1",
-    "pinned_use_cuda_host_register:True,pinned_num_register_threads:2",
+    pytest.param(
+        "pinned_use_cuda_host_register:True,pinned_num_register_threads:2",
+        marks=pytest.mark.skipif(
+            TORCH < (2, 11), reason="the simulation has no cudaHostGetDevicePointer"
+        ),
+    ),
     "backend:nonsense",
     "no_such_key:1",
 ]
@@ -45,12 +51,12 @@ def test_a_setting_in_the_environment_is_taken_or_refused(variable, setting):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_a_setting_that_the_program_makes_later_is_taken_or_refused(setting):
     mebibytes(1)
-    same(set=outcome(torch._C._accelerator_setAllocatorSettings, setting))
+    same(set=outcome(torch.cuda.memory._set_allocator_settings, setting))
     use_each_kind_of_memory()
 
 
 def test_the_settings_for_rounding_waste_nothing_in_the_pool():
-    os.environ["PYTORCH_ALLOC_CONF"] = "roundup_power2_divisions:2"
+    os.environ[ALLOC_CONF] = "roundup_power2_divisions:2"
     tensor = mebibytes(70)
     differ("Layout", allocated=torch.cuda.memory_allocated())
     assert not POOLED or torch.cuda.memory_allocated() == tensor.nbytes

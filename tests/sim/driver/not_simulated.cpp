@@ -1,5 +1,5 @@
 // Calls that exist only to say CUDA_ERROR_NOT_SUPPORTED. cuda.core, and so Numba, refuses a driver
-// that lacks any of them, whether or not the program would call it.
+// that lacks one, whether or not the program would call it, and so do older releases of PyTorch.
 #include <cuda.h>
 
 // The arguments are left out, as the C calling convention allows.
@@ -30,6 +30,10 @@ NOT_SIMULATED(cuMemPoolImportFromShareableHandle)
 NOT_SIMULATED(cuMemPoolImportPointer)
 NOT_SIMULATED(cuMemPoolSetAccess)
 NOT_SIMULATED(cuMipmappedArrayGetLevel)
+NOT_SIMULATED(cuMulticastAddDevice)
+NOT_SIMULATED(cuMulticastBindMem)
+NOT_SIMULATED(cuMulticastCreate)
+NOT_SIMULATED(cuStreamWriteValue32)
 NOT_SIMULATED(cuSurfObjectCreate)
 NOT_SIMULATED(cuSurfObjectDestroy)
 NOT_SIMULATED(cuTexObjectCreate)

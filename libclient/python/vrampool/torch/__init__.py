@@ -54,7 +54,8 @@ def enable(**options: str | int) -> None:
         _options.include_children(backend, options)
         if backend == "cuda":
             # Neither of these two goes through the allocator.
-            torch._C._cudart.cudaMemGetInfo = functools.partial(_room, torch, adapter)
+            stock = torch._C._cudart.cudaMemGetInfo
+            torch._C._cudart.cudaMemGetInfo = functools.partial(_room, torch, adapter, stock)
             torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
             # In C++ it keeps the name `native`, against which PyTorch checks its settings.
             torch._C._cuda_getAllocatorBackend = lambda: "vrampool"
@@ -105,8 +106,10 @@ def _check_cuda(torch: Any) -> None:
             )
 
 
-def _room(torch: Any, adapter: ctypes.CDLL, device: int) -> tuple[int, int]:
+def _room(torch: Any, adapter: ctypes.CDLL, stock: Any, device: int) -> Any:
     torch.cuda.init()
+    if device >= torch._C._cuda_getDeviceCount():
+        return stock(device)  # for CUDA's own error
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     adapter.vrampool_adapter_room.restype = ctypes.c_char_p
     if failure := adapter.vrampool_adapter_room(device, ctypes.byref(free), ctypes.byref(total)):
