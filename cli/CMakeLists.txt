@@ -2,6 +2,10 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED GLOBAL)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET ncursesw)
+if(VRAMPOOL_PORTABLE)
+  # They have an rpath into the toolchain.
+  set_target_properties(PkgConfig::ncursesw PROPERTIES INTERFACE_LINK_OPTIONS "")
+endif()
 # conda-forge calls libtinfow what Debian calls libtinfo, and has both.
 if(VRAMPOOL_DEB AND VRAMPOOL_PORTABLE)
   set_target_properties(PkgConfig::ncursesw PROPERTIES INTERFACE_LINK_LIBRARIES
@@ -64,4 +68,4 @@ endif()
 configure_file(completion.bash ${PROJECT_BINARY_DIR}/share/bash-completion/completions/vrampool
                COPYONLY)
 # It runs once a command, and takes three times as long to compile with -O2.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")

@@ -11,5 +11,8 @@ set(CMAKE_C_COMPILER ${VRAMPOOL_PORTABLE}/bin/x86_64-conda-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER ${VRAMPOOL_PORTABLE}/bin/x86_64-conda-linux-gnu-g++)
 list(PREPEND CMAKE_PREFIX_PATH ${VRAMPOOL_PORTABLE})
 set(CMAKE_EXE_LINKER_FLAGS_INIT "-static-libstdc++ -pie")
+if(VRAMPOOL_DEB)
+  set(CMAKE_INSTALL_LIBDIR lib/x86_64-linux-gnu CACHE PATH "This compiler does not know Debian's")
+endif()
 # What runs inside PyTorch must share its libstdc++.
 set(VRAMPOOL_OLD_LIBSTDCXX ${deps}/old-libstdc++/lib/libstdc++.so.6)

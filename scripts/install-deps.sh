@@ -171,6 +171,8 @@ need_portable_toolchain() {
   from_conda "$deps/portable" gxx_linux-64=12.4 sysroot_linux-64=2.28 libboost-headers=1.83 \
     cli11=2.3.2 flatbuffers=23.5.26 fmt=9.1.0 libsqlite=3.54 ncurses=6 nlohmann_json=3.11.3 \
     spdlog=1.11.0 tomlplusplus=3.3.0
+  # It would have every program look for its libraries in that folder.
+  sed -i "s|-rpath $deps/portable/lib||" "$deps"/portable/lib/gcc/*/*/specs
   from_conda "$deps/old-libstdc++" --no-deps libstdcxx-ng=7.3.0
 }
 
