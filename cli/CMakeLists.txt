@@ -9,7 +9,7 @@ endif()
 # conda-forge calls libtinfow what Debian calls libtinfo, and has both.
 if(VRAMPOOL_DEB AND VRAMPOOL_PORTABLE)
   set_target_properties(PkgConfig::ncursesw PROPERTIES INTERFACE_LINK_LIBRARIES
-    "${VRAMPOOL_PORTABLE}/lib/libncursesw.so;${VRAMPOOL_PORTABLE}/lib/libtinfo.so")
+    "${VRAMPOOL_PORTABLE}/lib/libncursesw.so.6;${VRAMPOOL_PORTABLE}/lib/libtinfo.so.6")
 endif()
 
 # The parts that tests and benchmarks use too.
