@@ -15,6 +15,8 @@ systemctl restart vrampoold
 useradd --create-home trainer
 install -d -o trainer /run/trainer orders
 ip link set lo up
+# getaddrinfo finds no name on a machine whose only address is 127.0.0.1.
+ip address add 127.0.1.1/8 dev lo
 echo "127.0.0.1 localhost $(hostname)" > /etc/hosts
 cp -r /mnt/wheel /usr/local/lib/wheel
 sed '1s|.*|#!/usr/bin/python3|' /mnt/wheel/bin/vrampool | install /dev/stdin /usr/local/lib/wheel/bin/vrampool
@@ -24,9 +26,10 @@ cp /mnt/train.py /home/trainer
 
 check "An image with Python and the wheel, and no compiler"
 programs=(/usr/bin/python3.11 /usr/lib/python3.11/lib-dynload/_ctypes.* /usr/local/lib/wheel/vrampool/native/bin/*)
-mapfile -t libraries < <(ldd "${programs[@]}" | grep -oE '\s/lib[^ ]*' | tr -d '\t ' | sort -u)
-tar --create --dereference --file image.tar "${libraries[@]}" /lib/*/lib{pthread,dl,rt}.so.? \
-  /usr/bin/python{,3} /usr/lib/python3.11 /usr/local/lib /home/trainer/train.py 2> /dev/null
+{ ldd "${programs[@]}" | grep -oE '\s/lib[^ ]*' && ls /lib/*/lib{pthread,dl,rt}.so.?; } |
+  tr -d '\t ' | sort -u > libraries
+tar --create --dereference --file image.tar --files-from libraries /usr/bin/python{,3} \
+  /usr/lib/python3.11 /usr/local/lib /home/trainer/train.py 2> /dev/null
 settings=(--change 'ENV PATH=/usr/local/lib/wheel/bin:/usr/bin' --change 'WORKDIR /home/trainer')
 
 # start ENGINE NAME MIB. The guest has no GPU to give, and no network.

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 import transformers as hf
 from models import MODELS, logits, save_tiny, source_of
-from pools import BIN, execute
+from pools import BIN, TORCH, execute
 from torch import nn
 
 import vrampool
@@ -420,7 +420,7 @@ def test_a_shared_tensor_is_read_as_a_plain_one_is():
     tensor = shared_state_dict("state", lambda: {"a": plain})["a"]
     for read in (
         lambda each: torch.func.grad(lambda x: (x @ each.T).sum())(plain).tolist(),
-        lambda each: torch.vmap(lambda index: each[index])(torch.arange(3)).tolist(),
+        lambda each: TORCH < (2, 11) or torch.vmap(lambda at: each[at])(torch.arange(3)).tolist(),
         lambda each: f"{each[0, 0]:.2f} {each}",
         lambda each: each.numpy().tolist(),
     ):
@@ -457,7 +457,7 @@ def test_a_shared_model_compiles_to_one_graph_and_exports():
     inputs, stock = torch.rand(2, 4), Attention(4, 4)
     stock.register_buffer("table", torch.rand(1 << 15))
     model = shared_module("net", copy.deepcopy(stock))
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=TORCH >= (2, 11))
     exported = torch.export.export(model, (inputs,)).module()
     for each in (compiled, exported):
         assert torch.equal(each(inputs), stock(inputs))

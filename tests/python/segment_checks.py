@@ -11,7 +11,7 @@ import pwd
 import numpy as np
 import pytest
 import torch
-from pools import BIN, execute
+from pools import BIN, TORCH, execute
 
 import vrampool
 from vrampool import Segment, Status
@@ -281,7 +281,9 @@ def test_both_forms_of_dlpack_work_and_an_unused_capsule_leaks_nothing():
         segment.__dlpack__(max_version=(1, 0))
         with pytest.raises(BufferError):
             segment.__dlpack__(copy=True)
-    assert all(same(torch.from_dlpack(each), torch.from_numpy(TABLE)) for each in capsules)
+    # Older releases read only the first form.
+    readable = capsules if TORCH >= (2, 9) else capsules[:1]
+    assert all(same(torch.from_dlpack(each), torch.from_numpy(TABLE)) for each in readable)
 
 
 @pytest.mark.parametrize("version", [None, (1, 0)])

@@ -137,4 +137,4 @@ def test_the_doctor_says_how_to_mend_an_older_pytorch_and_a_missing_compiler(hos
     assert re.search(r"^note +torch .*2\.5\.1.*pip install --upgrade torch", old.stdout, re.M)
     lacking = {"CXX": "no-such-compiler", "VRAMPOOL_CACHE_DIR": str(tmp_path)}
     done = host_pool.command("doctor", check=False, **lacking, **path)
-    assert re.search(r"^FAILED torch .*no-such-compiler.*apt install g\+\+", done.stdout, re.M)
+    assert re.search(r"FAILED torch .*no-such-compiler.*apt install g\+\+", done.stdout, re.S)

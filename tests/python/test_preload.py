@@ -109,6 +109,8 @@ def test_a_pytorch_that_cannot_be_in_the_pool_is_counted_instead(pool, tmp_path,
 
 @pytest.mark.parametrize("script", ["cuda_python", "numba_arrays", "jax_arrays"])
 def test_another_projects_arrays_are_counted_and_limited_and_take_idle_cache(pool, script):
+    if script == "cuda_python":
+        pytest.importorskip("cuda.bindings", reason="it comes with PyTorch's CUDA 13 builds")
     python = sys.executable if script == "cuda_python" else THIRD_PARTY
     if python is None:
         pytest.skip("Numba and JAX take 1.3 GB: run `make test-third-party`.")

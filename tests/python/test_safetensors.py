@@ -5,7 +5,7 @@ import struct
 
 import pytest
 import torch
-from pools import MIB
+from pools import MIB, since_torch
 from safetensors.torch import load_file, save, save_file
 
 DTYPES = """bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64
@@ -94,6 +94,7 @@ vrampool.torch.shared_state_dict("weights", lambda: state, keep="1h")
     assert content(load_file(tmp_path / "out.safetensors")) == content(state)
 
 
+@since_torch(8, "float4")
 def test_a_state_that_safetensors_cannot_hold_replaces_no_file(segment, host_pool, tmp_path):
     script = """
 import torch, vrampool.torch

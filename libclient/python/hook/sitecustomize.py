@@ -21,7 +21,7 @@ def is_preloaded() -> bool:
 
 
 def is_unknown_torch() -> bool:
-    """Whether a PyTorch is installed that may find no adapter. It is not imported for this."""
+    """Whether the installed PyTorch is older or newer than those. It is not imported for this."""
     spec = importlib.machinery.PathFinder.find_spec("torch")
     if spec is None or spec.origin is None:
         return False
@@ -31,7 +31,7 @@ def is_unknown_torch() -> bool:
         major, minor = line.partition("=")[2].strip(" '\"").split(".")[:2]
         return not OLDEST_TORCH <= (int(major), int(minor)) <= NEWEST_TORCH
     except (OSError, StopIteration, ValueError):
-        return True
+        return False
 
 
 def start_again_with_preload(preload: str) -> None:

@@ -8,7 +8,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_size_t, c_uint8, c_uint64, c_void_p
 from typing import Any, NoReturn
 
 from vrampool._arrays import CODES, dtype_name, source_of
@@ -253,6 +253,13 @@ class Segment:
         versioned, tensor = max_version is not None and max_version[0] >= 1, c_void_p()
         self._call(_to_dlpack, versioned, byref(tensor))
         return _to_capsule(tensor, versioned)
+
+    def _dlpack_as_unsigned(self) -> object:
+        """A capsule with the same shape, whose items are the bits of this one's."""
+        tensor, place_of_code, unsigned = c_void_p(), 20, 1
+        self._call(_to_dlpack, False, byref(tensor))
+        c_uint8.from_address((tensor.value or 0) + place_of_code).value = unsigned
+        return _to_capsule(tensor, False)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:

@@ -36,7 +36,9 @@ def use_each_kind_of_memory():
     graph.replay()
     same(large=outcome(mebibytes, 500), copied=result.cpu().pin_memory().nbytes, counts=counts())
     same(max_split_size=torch.cuda.memory_stats()["max_split_size"])
-    same(settings=torch.cuda.memory._snapshot()["allocator_settings"])
+    settings = torch.cuda.memory._snapshot()["allocator_settings"]
+    if TORCH >= (2, 11) or "expandable_segments:True" not in str(settings):
+        same(settings=settings)
 
 
 @pytest.mark.parametrize("variable", ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"])

@@ -26,7 +26,6 @@ def shared(name: str, loader: Callable[[], Any] | None = None, **options: object
     the current one by default. The name is this user's, unless `owner` gives another. Without
     `access="write"`, a write to the tensor faults.
     """
-    import torch
 
     from vrampool.torch import _read_only, _state
 
@@ -37,7 +36,7 @@ def shared(name: str, loader: Callable[[], Any] | None = None, **options: object
             _state.stream(source, source.dtype, segment, 0)
             publish(segment)
         _read_only.explain_faults()
-        return torch.from_dlpack(segment)
+        return _state.tensor_of(segment)
 
 
 def shared_state_dict(

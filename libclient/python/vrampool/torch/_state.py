@@ -56,12 +56,21 @@ def _from_numpy(value: object) -> Tensor:
         return torch.from_numpy(array)
 
 
+def tensor_of(segment: Segment) -> Any:
+    import torch
+
+    # Older releases have these types, but not in DLPack.
+    if segment.dtype and segment.dtype.startswith("float8"):
+        return torch.from_dlpack(segment._dlpack_as_unsigned()).view(getattr(torch, segment.dtype))
+    return torch.from_dlpack(segment)
+
+
 def stream(source: Tensor, dtype: torch.dtype, segment: Segment, offset: int) -> None:
     """Converts and copies it a little at a time, so that no second copy of it is ever whole."""
     for piece in slices_of(source):
         items = piece.resolve_conj().resolve_neg().to(dtype).contiguous()
         data = items.as_strided([items.numel()], [1]).view(torch.uint8)
-        torch.from_dlpack(segment).view(-1).view(torch.uint8)[offset:][: len(data)].copy_(data)
+        tensor_of(segment).view(-1).view(torch.uint8)[offset:][: len(data)].copy_(data)
         offset += len(data)
 
 
