@@ -47,12 +47,13 @@ std::optional<Snapshot> check_daemon(Report& report) {
   if (const auto socket = Socket::connect(path); !socket) {
     wire::JoinT self;
     describe_process(self);
-    report.add(
-        Verdict::failed, "socket",
-        socket.error().message +
-            (self.origin.starts_with("container")
-                 ? "\nA container needs `-v /run/vrampool:/run/vrampool` to reach the host's."
-                 : "\n`vrampool run --standalone` needs no daemon."));
+    const char* const mount =
+        self.origin.starts_with("container")
+            ? "A container needs `-v /run/vrampool:/run/vrampool` to reach the host's. "
+            : "";
+    report.add(Verdict::failed, "socket",
+               text("{}\n{}`vrampool run --standalone` needs no daemon, and no GPU.",
+                    socket.error().message, mount));
     return std::nullopt;
   }
   report.add(Verdict::ok, "socket", text("This user may connect to {}.", path));
@@ -174,7 +175,7 @@ if not importlib.util.find_spec("torch"):
 if sys.version_info < (3, 10):
     note(f"{sys.executable} is older than 3.10. Use a newer Python, or `vrampool run --preload`.")
 if not importlib.util.find_spec("vrampool"):
-    note(f"{sys.executable} has no vrampool. For PyTorch jobs, run `{pip} vrampool-*.whl`.")
+    sys.exit(f"{sys.executable} has PyTorch and no vrampool. Run `{pip} vrampool-*.whl`.")
 try:
     import torch, vrampool.torch
     from vrampool.torch import _adapters
