@@ -48,10 +48,11 @@ Result<> await_admission(const Signals& signals, Keeper& keeper,
     poll(watched.data(), watched.size(), keeper.rest());
     die_of_any(signals);
     if (daemon) TRY(daemon->check_running());
-    const auto advanced = keeper.advance();
-    // Ctrl-C also ends the child that lists the GPUs.
-    if (!advanced) die_of_any(signals);
-    TRY(advanced);
+    if (auto advanced = keeper.advance(); !advanced) {
+      // Ctrl-C also ends the child that lists the GPUs.
+      die_of_any(signals);
+      return advanced;
+    }
   }
   return {};
 }
@@ -100,14 +101,14 @@ Result<> run(const RunOptions& options) {
   }
   Keeper keeper{daemon ? daemon->socket() : socket_path_from_environment(), options.job,
                 program_of(options.command), options.gpus};
-  const auto admitted = await_admission(signals, keeper, daemon);
+  auto admitted = await_admission(signals, keeper, daemon);
   if (admitted.status() == Status::no_daemon && !daemon) {
     return error(Status::no_daemon, "{} `run --standalone` needs none.", admitted.error().message);
   }
-  TRY(admitted);
+  if (!admitted) return admitted;
 
   const auto environment = prepare_command(options, keeper);
-  const auto kept = environment ? keep_job_in_companion(keeper, !daemon) : environment.error();
+  auto kept = environment ? keep_job_in_companion(keeper, !daemon) : environment.error();
   if (!kept) {
     keeper.leave(W_EXITCODE(exit_run_failure, 0));
     return kept;

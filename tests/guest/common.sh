@@ -8,7 +8,7 @@ grep -q systemd.run=/mnt/checks.sh /proc/cmdline || {
 exec > /dev/ttyS0 2>&1
 cd /tmp
 export SYSTEMD_COLORS=0 SYSTEMD_PAGER=cat
-trap '{
+trap '((BASH_SUBSHELL > 0)) || {
   echo "FAILED at line $LINENO: $BASH_COMMAND"
   journalctl --no-pager -n 40 -u "vrampoold*" -u "slurm*" -u docker
   tail ./*.log

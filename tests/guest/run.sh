@@ -15,7 +15,7 @@ cp "$here/$1.sh" "$work/files/checks.sh"
 cp -rL "$here/common.sh" "${@:5}" "$work/files"
 mke2fs -q -t ext4 -d "$work/files" "$work/files.ext4" 256M > /dev/null
 
-kernel_options='root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.show_status=no'
+kernel_options='root=/dev/vda rw console=ttyS0 apparmor=0 quiet panic=-1 systemd.show_status=no'
 kernel_options+=' systemd.run="mount /dev/vdb /mnt" systemd.run=/mnt/checks.sh'
 kernel_options+=' systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force'
 timeout --foreground 1800 qemu-system-x86_64 -accel tcg -m 3G -nic none \
