@@ -6,7 +6,6 @@ option(VRAMPOOL_CHECKS "Check invariants after every event, and abort on a broke
 option(VRAMPOOL_WERROR "Treat compiler warnings as errors" OFF)
 option(VRAMPOOL_FUZZ "Link the targets of tests/fuzz with libFuzzer; needs clang" OFF)
 option(VRAMPOOL_DEB "Make man pages, and a .deb with the target package" OFF)
-option(VRAMPOOL_PRECOMPILE "Precompile the headers that most files read" OFF)
 set(VRAMPOOL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(GNUInstallDirs)
@@ -17,9 +16,6 @@ foreach(folder base device ipc metrics daemon libclient cli)
   add_subdirectory(${folder})
 endforeach()
 
-if(VRAMPOOL_PRECOMPILE)
-  include(cmake/precompile.cmake)
-endif()
 include(cmake/install.cmake)
 include(cmake/python.cmake)
 if(VRAMPOOL_DEB)

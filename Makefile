@@ -24,7 +24,7 @@ build: ## The daemon, the command, the library and the simulation, in build/
 	cmake --preset default --log-level=WARNING $(NO_TESTS) -DVRAMPOOL_CHECKS=OFF $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 
-# A build of its own, with no optimisation and only the two programs, is much quicker to make.
+# A build of its own, of two programs with their files joined and no optimisation, is much quicker.
 demo: ## Four jobs fail in fixed shares of a small pool, then all finish by taking turns
 	@$(INSTALL) build
 	cmake --preset demo --log-level=WARNING $(CMAKE_FLAGS)

@@ -12,8 +12,8 @@
 namespace vrampool {
 namespace {
 
-constexpr Duration shortest_period = 250ms;
-constexpr Duration longest_period = 30s;
+constexpr Duration shortest_listing_period = 250ms;
+constexpr Duration longest_listing_period = 30s;
 constexpr size_t most_ancestors = 32;
 
 // 0 if it has none, or has ended.
@@ -44,11 +44,11 @@ Outsider identify(const GpuProcess& process) {
 }  // namespace
 
 std::optional<std::vector<Outsider>> Outsiders::list_if_due(Bytes outside, TimePoint now) {
-  if (now < listed_at_ + shortest_period) return std::nullopt;
+  if (now < listed_at_ + shortest_listing_period) return std::nullopt;
   // Another of the same size may have taken its place.
   const auto has_ended = [](pid_t pid) { return kill(pid, 0) != 0 && errno == ESRCH; };
   const bool changed = outside != listed_with_ || std::ranges::any_of(seen_, has_ended);
-  if (!changed && (!outside || now < listed_at_ + longest_period)) return std::nullopt;
+  if (!changed && (!outside || now < listed_at_ + longest_listing_period)) return std::nullopt;
   listed_with_ = outside;
   listed_at_ = now;
   std::vector<Outsider> outsiders;

@@ -22,7 +22,8 @@ inside() {
     mount --rbind /dev "$0/dev" && mount --rbind /proc "$0/proc" &&
     mount --bind "$0/python" "$0$0/python" && exec unshare --root "$0" --wd /work "$@"' "$root" \
     "$root/python/bin/python" -c 'import os, sys; os.execve(sys.argv[1], sys.argv[1:], {
-      "PATH": os.path.dirname(sys.argv[1]), "HOME": "/proc/none", "OMP_NUM_THREADS": "1"})' \
+      "PATH": os.path.dirname(sys.argv[1]), "HOME": "/proc/none", "USER": "trainer",
+      "OMP_NUM_THREADS": "1"})' \
     "$root/python/bin/$1" "${@:2}"
 }
 trainer=(python transformer.py --steps 4 --layers 1 --width 64 --batch 2 --longest 64)
