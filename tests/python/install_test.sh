@@ -27,7 +27,7 @@ for requirement in "$@"; do
     LD_PRELOAD=$packages/vrampool/native/lib/libvrampool-preload.so python -c \
       'import ctypes, vrampool._paths as paths; ctypes.CDLL(None).vrampool_preload_calls(b"cuInit")
 ctypes.CDLL(paths.PREFIX / "lib/libvrampool-counter.so")'
-    ldd "$packages"/vrampool/native/{bin,lib}/* > libraries
+    ldd "$packages"/vrampool/native/{bin/,lib/lib}* > libraries
     if grep -F -e "$root/build" -e 'not found' libraries; then exit 1; fi
     stock=$("${trainer[@]}" | losses)
     pooled=$(vrampool run --standalone --record trace -- "${trainer[@]}" | losses)
