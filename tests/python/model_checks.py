@@ -448,6 +448,7 @@ def test_lora_trains_on_top_of_shared_weights_as_on_stocks(llama):
 
 
 @host_only
+@pytest.mark.skipif(TORCH < (2, 11), reason="older releases cannot trace a shared weight")
 def test_a_shared_model_compiles_to_one_graph_and_exports():
     class Attention(nn.Linear):
         def forward(self, x):
@@ -457,7 +458,7 @@ def test_a_shared_model_compiles_to_one_graph_and_exports():
     inputs, stock = torch.rand(2, 4), Attention(4, 4)
     stock.register_buffer("table", torch.rand(1 << 15))
     model = shared_module("net", copy.deepcopy(stock))
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=TORCH >= (2, 11))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     exported = torch.export.export(model, (inputs,)).module()
     for each in (compiled, exported):
         assert torch.equal(each(inputs), stock(inputs))
