@@ -95,9 +95,8 @@ Result<> run(const RunOptions& options) {
   TRY_VALUE(signals, Signals::intercept());
   std::optional<PrivateDaemon> daemon;
   if (options.standalone) {
-    auto started = PrivateDaemon::start(signals);
-    if (!started) return started.error();
-    daemon = std::move(*started);
+    TRY_VALUE(started, PrivateDaemon::start(signals));
+    daemon = std::move(started);
   }
   Keeper keeper{daemon ? daemon->socket() : socket_path_from_environment(), options.job,
                 program_of(options.command), options.gpus};

@@ -131,7 +131,8 @@ Result<> set_preload(Environment& variables, bool wanted) {
 
 void offer_preload_to_hook(Environment& variables, bool allowed) {
   variables.erase("VRAMPOOL_HOOK_PRELOAD");
-  if (const auto ours = find_preload(); ours && allowed) variables["VRAMPOOL_HOOK_PRELOAD"] = *ours;
+  if (!allowed) return;
+  if (const auto ours = find_preload()) variables["VRAMPOOL_HOOK_PRELOAD"] = *ours;
 }
 
 Result<> add_recording(Environment& variables, const std::string& path) {

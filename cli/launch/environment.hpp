@@ -13,9 +13,9 @@ Result<> add_python_hook(Environment& variables, const std::string& backend);
 // An outer `run` may have set it.
 bool has_preload(const Environment& variables);
 Result<> set_preload(Environment& variables, bool wanted);
-// The job's first client takes the file, if it finds it empty.
 // For a Python whose PyTorch has no adapter.
 void offer_preload_to_hook(Environment& variables, bool allowed);
+// The job's first client takes the file, if it finds it empty.
 Result<> add_recording(Environment& variables, const std::string& path);
 
 }  // namespace vrampool::cli

@@ -56,9 +56,7 @@ def _from_numpy(value: object) -> Tensor:
         return torch.from_numpy(array)
 
 
-def tensor_of(segment: Segment) -> Any:
-    import torch
-
+def tensor_of(segment: Segment) -> Tensor:
     # Older releases have these types, but not in DLPack.
     if segment.dtype and segment.dtype.startswith("float8"):
         return torch.from_dlpack(segment._dlpack_as_unsigned()).view(getattr(torch, segment.dtype))
