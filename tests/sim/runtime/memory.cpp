@@ -1,19 +1,16 @@
 // The runtime's device memory, pinned host memory, copies and legacy IPC.
-#include <array>
-
 #include "tests/sim/runtime/runtime.hpp"
 
 using namespace vrampool::sim;
 
 namespace {
 
-// cudaPointerAttributes
+// cudaPointerAttributes of CUDA 12, whose callers have no room for the bytes that 13 reserves.
 struct PointerAttributes {
   enum Type : int { unregistered, host, device, managed } type;
   int ordinal;
   const void* device_pointer;
   const void* host_pointer;
-  std::array<long, 8> reserved;
 };
 
 CUdeviceptr* as_address(void** pointer) { return reinterpret_cast<CUdeviceptr*>(pointer); }
