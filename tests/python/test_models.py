@@ -1,4 +1,4 @@
-"""Shared weights. model_checks.py has what needs only one process."""
+"""Shared weights. The folder weights has what needs only one process."""
 
 import concurrent.futures
 import json
@@ -10,14 +10,14 @@ from models import REAL, save_tiny
 from pools import ROOT, started_pool, wait_until
 from transformers import AutoModelForCausalLM
 
-CHECKS = ("-m", "pytest", "-p", "no:cacheprovider", ROOT / "tests/python/model_checks.py")
+CHECKS = sorted(ROOT.glob("tests/python/weights/*_checks.py"))
 
 
 @pytest.mark.parametrize("backend", ["host", "cuda"])
 def test_models_and_modules(backend):
     with started_pool(backend, "4GiB") as pool:
         python = pool.run if backend == "cuda" else pool.python
-        python(*CHECKS, HF_HUB_OFFLINE=str(int(not REAL)))
+        python("-m", "pytest", "-p", "weights.checking", *CHECKS, HF_HUB_OFFLINE=str(int(not REAL)))
 
 
 CONVERTS_ON_THE_WAY = """

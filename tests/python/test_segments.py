@@ -9,7 +9,7 @@ import pytest
 from pools import MIB, PATIENCE, ROOT, reports
 from releases import daemon_in
 
-CHECKS = ("-m", "pytest", "-p", "no:cacheprovider", ROOT / "tests/python/segment_checks.py")
+CHECKS = ("-m", "pytest", ROOT / "tests/python/segment_checks.py")
 
 
 def test_arrays_and_tensors_on_the_host_backend(host_pool):
