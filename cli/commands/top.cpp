@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <cwchar>
 
@@ -295,6 +296,11 @@ Result<> top() {
   if (!pool) return pool.error();
   // The wheel's ncurses knows only the folder in which it was built.
   setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", /*replace=*/0);
+  // With the handler that ncurses would install, it would look like a failure.
+  std::signal(SIGINT, [](int) {
+    endwin();
+    _exit(0);
+  });
   if (newterm(nullptr, stdout, stdin) == nullptr) {
     const char* name = std::getenv("TERM");
     return error(Status::unsupported, "The terminal {} is unknown here. Try TERM=xterm.",

@@ -25,7 +25,7 @@ class TopWindow {
                         std::to_string(rows),
                         "sh",
                         "-c",
-                        R"("$0" top; echo "status $?"; read _)",
+                        R"(trap : INT; "$0" top; echo "status $?"; read _)",
                         program("vrampool")};
     if (!wait_until([&] { return control(command).exit_code == 0; })) {
       throw std::runtime_error("tmux did not start: " + server_.err());
@@ -66,6 +66,15 @@ TEST_F(Top, FollowsTheJobsAndOutlivesTheDaemon) {
 
   top.control({"send-keys", "q"});
   EXPECT_TRUE(top.shows({"status 0"}));
+}
+
+TEST_F(Top, CtrlCQuitsItAsQDoes) {
+  const TopWindow top{start(), 80, 12};
+  ASSERT_TRUE(top.shows({"q quits"}));
+  top.control({"send-keys", "C-c"});
+  ASSERT_TRUE(top.shows({"status "}));
+  EXPECT_TRUE(mentions(top.screen(), {"status 0"}));
+  EXPECT_FALSE(mentions(top.screen(), {"q quits"}));
 }
 
 TEST_F(Top, ShowsANamedSegmentUnderItsGpu) {
