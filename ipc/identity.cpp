@@ -12,7 +12,7 @@ namespace vrampool {
 namespace {
 
 std::string command_line() {
-  std::string words(512, '\0');
+  std::string words(max_command_line_bytes, '\0');
   const UniqueFd file{open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC)};
   words.resize(std::max<ssize_t>(read(file.get(), words.data(), words.size()), 1) - 1);
   std::replace(words.begin(), words.end(), '\0', ' ');
@@ -21,12 +21,9 @@ std::string command_line() {
 
 std::string origin() {
   if (const char* job = std::getenv("SLURM_JOB_ID")) return text("Slurm job {:.32}", job);
-  const bool contained = access("/.dockerenv", F_OK) == 0 ||
-                         access("/run/.containerenv", F_OK) == 0 ||
-                         std::getenv("KUBERNETES_SERVICE_HOST") != nullptr;
   std::array<char, HOST_NAME_MAX + 1> host{};
   // A container's host name is its id, or its pod's name.
-  if (contained && gethostname(host.data(), HOST_NAME_MAX) == 0) {
+  if (is_in_container() && gethostname(host.data(), HOST_NAME_MAX) == 0) {
     return text("container {}", host.data());
   }
   return {};
@@ -34,10 +31,16 @@ std::string origin() {
 
 }  // namespace
 
+bool is_in_container() {
+  return access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0 ||
+         std::getenv("KUBERNETES_SERVICE_HOST") != nullptr;
+}
+
 void describe_process(wire::JoinT& join) {
+  join.origin = origin();
+  if (join.launcher) return;
   join.program = program_invocation_short_name;
   join.command = command_line();
-  join.origin = origin();
 }
 
 }  // namespace vrampool

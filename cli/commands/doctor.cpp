@@ -45,10 +45,8 @@ class Report {
 std::optional<Snapshot> check_daemon(Report& report) {
   const std::string path = socket_path_from_environment();
   if (const auto socket = Socket::connect(path); !socket) {
-    wire::JoinT self;
-    describe_process(self);
     const char* const mount =
-        self.origin.starts_with("container")
+        is_in_container()
             ? "A container needs `-v /run/vrampool:/run/vrampool` to reach the host's. "
             : "";
     report.add(Verdict::failed, "socket",

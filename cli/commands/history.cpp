@@ -26,14 +26,6 @@ std::string gpus_of(const JobRecord& job) {
   return list;
 }
 
-// What came after `vrampool run` and its options.
-std::string command_of(const JobRecord& job) {
-  constexpr std::string_view mark = " -- ";
-  const size_t at = job.command.find(mark);
-  const bool is_run = at != std::string::npos && job.command.find("vrampool") < at;
-  return is_run ? job.command.substr(at + mark.size()) : job.command;
-}
-
 std::string ended_table(const std::vector<JobRecord>& jobs) {
   Table table{{{"ENDED"},
                {"JOB"},
@@ -55,7 +47,7 @@ std::string ended_table(const std::vector<JobRecord>& jobs) {
                    gpus_of(job), to_text(std::chrono::round<Duration>(ran)), waited(used.waited),
                    describe_ending(job), unless_zero(job.peak_held), unless_zero(job.peak_live),
                    unless_zero(job.floor), hours(used.held_gib_hours), hours(used.idle_gib_hours),
-                   command_of(job)});
+                   job.command});
   }
   return table.render();
 }

@@ -9,6 +9,7 @@
 #include "cli/launch/environment.hpp"
 #include "cli/launch/private_daemon.hpp"
 #include "cli/terminal/terminal.hpp"
+#include "ipc/identity.hpp"
 
 namespace vrampool::cli {
 namespace {
@@ -16,6 +17,11 @@ namespace {
 // "train" for `python train.py` and `python -m train`, and otherwise the program's name. Everyone
 // sees it, so it is never the value of an option or of a variable.
 Program program_of(const std::vector<std::string>& command) {
+  const auto named = [&](const std::string& name, bool is_vague = false) {
+    std::string line = command.front();
+    for (size_t i = 1; i < command.size(); ++i) line += ' ' + command[i];
+    return Program{printable(name, 64), is_vague, line.substr(0, max_command_line_bytes)};
+  };
   std::string module;
   bool under_python = false;
   std::string_view previous;
@@ -27,13 +33,12 @@ Program program_of(const std::vector<std::string>& command) {
     const bool is_value = word.native().find('=') != std::string::npos ||
                           (!module.empty() && previous.starts_with('-') &&
                            previous.find('=') == std::string_view::npos);
-    if (word.extension() == ".py" && !is_value) return {printable(word.stem().native(), 64)};
+    if (word.extension() == ".py" && !is_value) return named(word.stem());
     under_python = under_python || word.filename().native().starts_with("python");
     previous = argument;
   }
-  if (!module.empty()) return {printable(module, 64)};
-  return {printable(std::filesystem::path{command.front()}.filename().native(), 64),
-          /*is_vague=*/true};
+  if (!module.empty()) return named(module);
+  return named(std::filesystem::path{command.front()}.filename(), /*is_vague=*/true);
 }
 
 void die_of_any(const Signals& signals) {

@@ -18,6 +18,14 @@ constexpr Duration record_patience = 2s;
 constexpr RequestId place_request{2};
 constexpr RequestId end_request{3};
 
+wire::JoinT as_launcher_of(const Program& program) {
+  wire::JoinT join;
+  join.launcher = true;
+  join.program = program.name;
+  join.command = program.command_line;
+  return join;
+}
+
 }  // namespace
 
 Keeper::Keeper(std::string socket, JobChoice job, Program program, size_t gpus)
@@ -150,9 +158,8 @@ Result<> Keeper::on_welcome(const wire::WelcomeT& welcome) {
 }
 
 Result<> Keeper::ask_for_seats() {
-  wire::JoinT job;
+  wire::JoinT job = as_launcher_of(program_);
   describe_process(job);
-  job.program = program_.name;
   membership_.choice().describe(job, std::nullopt);
   TRY_VALUE(place, seating_.ask(std::move(job)));
   place.vague_name = program_.is_vague && membership_.choice().name.empty();
@@ -162,10 +169,8 @@ Result<> Keeper::ask_for_seats() {
 }
 
 Result<> Keeper::join() {
-  wire::JoinT join;
-  join.program = program_.name;
+  wire::JoinT join = as_launcher_of(program_);
   join.patient = true;
-  join.launcher = true;
   join.hears_strays = !told_of_stray_;
   TRY(seating_.declare(join, !!membership_.choice().options.guarantee));
   return socket_.send(membership_.ask_to_join(std::move(join)), 1s);

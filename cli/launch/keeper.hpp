@@ -11,6 +11,7 @@ struct Program {
   std::string name;
   // It is only the command's first word, which may be a shell or a wrapper.
   bool is_vague = false;
+  std::string command_line;
 };
 
 // A client with no memory. It keeps a job, with its options and its guarantee, in being from before

@@ -16,9 +16,7 @@ constexpr RequestId join_request{UINT64_MAX};
 
 Message Membership::ask_to_join(wire::JoinT join) {
   stage_ = Stage::asking;
-  std::string program = std::move(join.program);
   describe_process(join);
-  if (join.launcher) join.program = std::move(program);
   job_.describe(join, job_options_);
   if (!job_name_.empty()) join.job = job_name_;
   join.lease = lease_.name();

@@ -27,7 +27,7 @@ class Membership {
   Membership(JobChoice job, Tell tell) : job_(std::move(job)), tell_(std::move(tell)) {}
 
   // Begins a handshake. `join` has what only the caller knows: its devices and what it holds there,
-  // and of a launcher the program that it will start.
+  // and of a launcher the command that it will start.
   Message ask_to_join(wire::JoinT join);
   // Is shown every message, and takes the fds that are its own. Fails if the Join was refused.
   Result<> hear(Received& received);

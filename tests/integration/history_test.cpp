@@ -55,6 +55,17 @@ TEST_F(History, SaysHowEachJobEndedAsSoonAsItsRunHas) {
   EXPECT_EQ(history_of(daemon, {"--last", "2", "--since", "1 week"}).size(), 2);
 }
 
+TEST_F(History, HasTheCommandWithNoWordOfRunsOwn) {
+  Daemon& daemon = start(on_host);
+  daemon.cli({"run", "--job", "bare", "true", "first", "--", "second"});
+  daemon.cli({"run", "--gpus", "1", "--", "true", "--", "vrampool"});
+  const std::vector<JobRecord> jobs = history_of(daemon);
+  ASSERT_EQ(jobs.size(), 2);
+  EXPECT_EQ(jobs[0].command, "true first -- second");
+  EXPECT_EQ(jobs[1].command, "true -- vrampool");
+  EXPECT_TRUE(mentions(daemon.cli({"history"}).out, {"  true first -- second\n"}));
+}
+
 TEST_F(History, HasAJobsPeaksAndFloorAndAdviceThatLetsItRun) {
   Daemon& daemon = start({.config = "wait = '0s'"});
   const std::string step = "a 1 300000000 0\nf 1\ns\n";
