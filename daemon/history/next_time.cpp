@@ -34,7 +34,8 @@ NextTime next_time_after(const std::vector<JobRecord>& runs, Bytes most) {
   if (starved != complete) {
     return {.advice =
                 text("It ran out of memory with {} held, so it needs more than that. `vrampool "
-                     "why` has the cause, and `--gpus 1` with no size gets a whole GPU.",
+                     "why` has the cause. If that is its limit, raise it. Otherwise `--gpus 1` "
+                     "with no size gets a whole GPU.",
                      starved->peak_held)};
   }
 
