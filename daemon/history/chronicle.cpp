@@ -177,10 +177,9 @@ void Chronicle::finish() {
 
 void Chronicle::read(HistoryQuestion question, Render render,
                      std::function<void(Result<std::string>)> then) {
-  const TimePoint now = scheduler_.now();
-  for (auto& [id, client] : roster_.clients()) {
-    if (!client.is_about_to_leave(now)) continue;
-    return scheduler_.post_at(now + 5ms, [=, this] { read(question, render, then); });
+  for (const auto& [id, client] : roster_.clients()) {
+    if (!roster_.is_about_to_leave(id)) continue;
+    return scheduler_.post_at(scheduler_.now() + 5ms, [=, this] { read(question, render, then); });
   }
   if (!ended_.empty() && trouble_.empty()) write();
   const std::string trouble =

@@ -1,9 +1,6 @@
 // Jobs and clients, with all that the policy need not know of them.
 #pragma once
 
-#include <cerrno>
-#include <csignal>
-
 #include "daemon/jobs/tally.hpp"
 #include "daemon/transport/session.hpp"
 #include "ipc/job_options.hpp"
@@ -83,13 +80,6 @@ struct Client {
   Duration cpu_time{};
   TimePoint cpu_time_read_at;
 
-  // Whether it is a launcher that will say in a moment how its command has ended. The shell has
-  // gone on by then, and what its next command asks must wait for that.
-  bool is_about_to_leave(TimePoint now) {
-    if (!launcher || !session || pid == 0 || kill(pid, 0) == 0 || errno != ESRCH) return false;
-    if (!command_gone_at) command_gone_at = now;
-    return now < *command_gone_at + 2s;
-  }
   // Whether it answers for the GPU memory of that process.
   bool is_in(pid_t process) const { return !launcher && pid == process; }
 };

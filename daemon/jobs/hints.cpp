@@ -1,6 +1,6 @@
 #include "daemon/jobs/hints.hpp"
 
-#include "daemon/system/cpu_time.hpp"
+#include "daemon/system/processes.hpp"
 
 namespace vrampool {
 namespace {

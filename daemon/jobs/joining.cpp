@@ -64,7 +64,7 @@ Result<> Joining::join(const Reply& reply, const wire::JoinT& join, Fds fds) {
   const Job* job = roster_.find_job(reply.session().user.uid, join.job);
   const bool is_ending =
       job != nullptr && std::ranges::any_of(ledger_.job(job->id).clients, [&](ClientId id) {
-        return roster_.client(id).is_about_to_leave(now);
+        return roster_.is_about_to_leave(id);
       });
   if (now >= newcomers_from_ && !is_ending) return admit(reply, join);
 

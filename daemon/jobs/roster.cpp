@@ -1,11 +1,13 @@
 #include "daemon/jobs/roster.hpp"
 
 #include "base/text.hpp"
+#include "daemon/system/processes.hpp"
 
 namespace vrampool {
 namespace {
 
 constexpr size_t max_ended_jobs = 256;
+constexpr Duration launcher_patience = 2s;
 
 uint64_t milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
@@ -54,6 +56,13 @@ bool Roster::is_administrator(const Session& session) const {
   const auto group = accounts_.admin_group();
   return session.user.uid == 0 || session.user.uid == geteuid() ||
          (group && session.is_in_group(*group));
+}
+
+bool Roster::is_about_to_leave(ClientId id) {
+  Client& one = client(id);
+  if (!one.launcher || !one.session || !is_gone(one.pid)) return false;
+  if (!one.command_gone_at) one.command_gone_at = scheduler_.now();
+  return scheduler_.now() < *one.command_gone_at + launcher_patience;
 }
 
 Result<Client*> Roster::client_of(const Session& session) {

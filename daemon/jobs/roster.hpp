@@ -42,6 +42,9 @@ class Roster {
   bool could_take_turns(const Job& job) const { return heaps_of(job) <= 1; }
   User user_of(uid_t uid) const { return accounts_.user(uid); }
   bool is_administrator(const Session& session) const;
+  // Whether it is a launcher that will say in a moment how its command has ended. The shell has
+  // gone on by then, and what its next command asks must wait for that.
+  bool is_about_to_leave(ClientId id);
 
   // The client that sent a message, and the device that it names.
   Result<Client*> client_of(const Session& session);

@@ -3,11 +3,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
 #include <fstream>
 
 #include "base/text.hpp"
+#include "daemon/system/processes.hpp"
 
 namespace vrampool {
 namespace {
@@ -46,8 +45,7 @@ Outsider identify(const GpuProcess& process) {
 std::optional<std::vector<Outsider>> Outsiders::list_if_due(Bytes outside, TimePoint now) {
   if (now < listed_at_ + shortest_listing_period) return std::nullopt;
   // Another of the same size may have taken its place.
-  const auto has_ended = [](pid_t pid) { return kill(pid, 0) != 0 && errno == ESRCH; };
-  const bool changed = outside != listed_with_ || std::ranges::any_of(seen_, has_ended);
+  const bool changed = outside != listed_with_ || std::ranges::any_of(seen_, is_gone);
   if (!changed && (!outside || now < listed_at_ + longest_listing_period)) return std::nullopt;
   listed_with_ = outside;
   listed_at_ = now;

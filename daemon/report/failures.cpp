@@ -1,9 +1,9 @@
 #include "daemon/report/failures.hpp"
 
 #include "daemon/report/explain.hpp"
-#include "daemon/system/cpu_time.hpp"
 #include "daemon/system/limits.hpp"
 #include "daemon/system/log.hpp"
+#include "daemon/system/processes.hpp"
 
 namespace vrampool {
 
