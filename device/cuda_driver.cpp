@@ -60,7 +60,6 @@ Result<CudaDriver> CudaDriver::open() {
                  dlerror());
   }
 #define VRAMPOOL_TRY(name) (void)driver.require(driver.name, VRAMPOOL_SYMBOL(name));
-#define VRAMPOOL_REQUIRE(name) TRY(driver.require(driver.name, VRAMPOOL_SYMBOL(name)));
   VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_TRY)
   VRAMPOOL_DRIVER_CALLS(VRAMPOOL_REQUIRE)
   const CUresult code = driver.cuInit(0);

@@ -61,6 +61,8 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, 
 #define VRAMPOOL_DECLARE_CALL(name) decltype(&::name) name = nullptr;
 // In another macro, whose argument cuda.h has given its version by then.
 #define VRAMPOOL_SYMBOL(name) #name
+// In a function that fills in a `driver`, and returns a Result.
+#define VRAMPOOL_REQUIRE(name) TRY(driver.require(driver.name, VRAMPOOL_SYMBOL(name)));
 
 namespace vrampool {
 

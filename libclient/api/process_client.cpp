@@ -22,13 +22,9 @@ Mutex& connecting() {
   return *mutex;
 }
 
-// By this the daemon tells a program that was refused memory and failed from one that was probing.
 void publish(Exit exit) {
   const vrampool_client* client = connected;
-  if (client->inherited()) return;
-  for (int device = 0; device < client->device_count(); ++device) {
-    client->connection().stats_slot(device).publish(exit);
-  }
+  if (!client->inherited()) client->connection().publish(exit);
 }
 
 }  // namespace

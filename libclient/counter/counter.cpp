@@ -40,10 +40,7 @@ Result<std::unique_ptr<Counter>> Counter::join() {
 }
 
 void Counter::start(std::atomic<bool>& stirred, void (*on_own_thread)()) {
-  // By this the daemon tells a program that was refused memory and failed from one that was
-  // probing.
-  for (int device = 0; device < device_count(); ++device)
-    connection_->stats_slot(device).publish(Exit::untold);
+  connection_->publish(Exit::untold);
   connection_->start(std::bind_front(&Counter::on_reclaim, this));
   start_thread("vrampool-credit", [this, &stirred, on_own_thread] {
     on_own_thread();
@@ -52,9 +49,7 @@ void Counter::start(std::atomic<bool>& stirred, void (*on_own_thread)()) {
 }
 
 void Counter::on_exit(int status) {
-  for (int device = 0; device < device_count(); ++device) {
-    connection_->stats_slot(device).publish(status == 0 ? Exit::success : Exit::failure);
-  }
+  connection_->publish(status == 0 ? Exit::success : Exit::failure);
   const Lock lock{exit_mutex_};
   is_exiting_ = true;
 }

@@ -35,6 +35,12 @@ void Connection::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Connection::publish(Exit exit) const {
+  for (int device = 0; device < std::ssize(backend_->devices()); ++device) {
+    stats_slot(device).publish(exit);
+  }
+}
+
 void Connection::run() {
   for (;;) {
     const auto heard = inbox_.dispatch_one(1h);

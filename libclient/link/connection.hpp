@@ -23,6 +23,9 @@ class Connection {
   void start(Inbox::OnReclaim on_reclaim);
   // After this, calls fail and nothing more is received. The lease lasts until destruction.
   void stop();
+  // By this the daemon tells a program that was refused memory and failed from one that was
+  // probing.
+  void publish(Exit exit) const;
 
   Backend& backend() const { return *backend_; }
   const std::string& job_name() const { return membership_.job_name(); }
