@@ -116,11 +116,11 @@ test-pip: wheel .venv/installed ## The wheel and `pip install git+file://`, away
 test-old-root: wheel build ## The wheel on glibc 2.28 with no compiler, for each Python that it is for
 	tests/python/old_root_test.sh dist/*.whl
 
-test-torch: build-tests ## The Python tests with the oldest and the newest PyTorch, or TORCH='VERSION...'
-	tests/python/torch_test.sh $(TORCH)
+test-torch: wheel build-tests ## The Python tests with the oldest and the newest PyTorch, or TORCH='VERSION...'
+	JOBS=$(JOBS) tests/python/torch_test.sh dist/*.whl $(TORCH)
 
-test-torch-matrix: build-tests ## The same with every minor release of PyTorch from 2.6 on (hours)
-	tests/python/torch_test.sh $$(cat packaging/torch-releases.txt)
+test-torch-matrix: wheel build-tests ## The same with every minor release of PyTorch from 2.6 on (hours)
+	JOBS=$(JOBS) tests/python/torch_test.sh dist/*.whl $$(cat packaging/torch-releases.txt)
 
 test-upstream: build-tests ## PyTorch's own tests of its allocator, with and without the pool
 	tests/python/upstream_test.sh
