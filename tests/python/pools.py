@@ -26,6 +26,14 @@ def since_torch(minor, feature):
     return pytest.mark.skipif((2, minor) > TORCH, reason=f"{feature} came with PyTorch 2.{minor}")
 
 
+def compiles_an_adapter(test):
+    """Marks a test that needs there to be no prebuilt one."""
+    import pytest
+
+    prebuilt = (ROOT / "build/lib/adapters").exists()
+    return pytest.mark.skipif(prebuilt, reason="the wheel's adapters are under test")(test)
+
+
 def wait_until(condition, interval=0.01, patience=120):
     deadline = time.monotonic() + patience
     while not (value := condition()):

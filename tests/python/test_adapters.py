@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from pools import MIB, ROOT, wait_until
+from pools import MIB, ROOT, compiles_an_adapter, wait_until
 
 import vrampool
 from vrampool.torch import _adapters
@@ -51,6 +51,7 @@ def homeless(monkeypatch, tmp_path):
     return tmp_path / f"vrampool-cache-{os.geteuid()}"
 
 
+@compiles_an_adapter
 def test_the_adapter_is_compiled_with_no_writable_home(host_pool, homeless):
     script = (
         "import torch, vrampool; x = torch.ones(9); print(vrampool.client().stats().live_bytes)"
@@ -130,6 +131,7 @@ def test_on_the_host_backend_it_runs_outside_the_pool_and_says_so(host_pool, tmp
     assert "outside the pool" in done.stderr
 
 
+@compiles_an_adapter
 def test_the_doctor_says_how_to_mend_an_older_pytorch_and_a_missing_compiler(host_pool, tmp_path):
     python = Path(sys.executable).parent
     path = {"PATH": f"{python}:{os.environ['PATH']}"}

@@ -2,7 +2,7 @@
 
 import sys
 
-from pools import MIB, ROOT, reports
+from pools import MIB, ROOT, compiles_an_adapter, reports
 
 SMALL = "--steps 6 --layers 2 --width 64 --vocabulary 256 --batch 4 --longest 64".split()  # noqa: SIM905
 
@@ -47,6 +47,7 @@ def test_the_checks_that_need_to_be_in_the_pool_pass(host_pool, tmp_path):
     host_pool.run("-m", "pytest", checks, options=options)
 
 
+@compiles_an_adapter
 def test_ranks_that_start_together_build_the_adapter_once(host_pool, tmp_path):
     # Forks stand in for eight ranks, and save eight imports of torch.
     script = """
@@ -63,6 +64,7 @@ assert [os.wait()[1] for _ in range(8)] == [0] * 8
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".lock", ".so"]
 
 
+@compiles_an_adapter
 def test_each_reason_for_staying_outside_the_pool_is_an_error(host_pool, tmp_path):
     script = """
 import os, sys, torch, vrampool.torch

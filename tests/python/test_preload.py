@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from pools import MIB, ROOT, reports, started_pool, wait_until
+from pools import MIB, ROOT, compiles_an_adapter, reports, started_pool, wait_until
 
 PRELOAD = ["--preload", "--job", "counted"]
 # `make test-third-party` makes it.
@@ -88,6 +88,7 @@ assert any(each.self_device_memory_usage > 0 for each in profile.events())
 
 
 @pytest.mark.parametrize("lack", ["package", "adapter"])
+@compiles_an_adapter
 def test_a_pytorch_that_cannot_be_in_the_pool_is_counted_instead(pool, tmp_path, lack):
     python, variables = sys.executable, {"VRAMPOOL_CACHE_DIR": str(tmp_path), "CXX": "false"}
     if lack == "package":

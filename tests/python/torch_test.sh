@@ -37,11 +37,9 @@ for version in "$@"; do
     failed+=("The wheel's adapters for $version")
     continue
   fi
-  # Two need there to be no adapter. Two need PyTorch Geometric, whose 2.8 cannot be imported under
-  # PyTorch 2.16.
-  "$python" -m pytest --numprocesses "${JOBS:-2}" --dist loadfile --durations 8 \
-    -k 'not no_writable_home and not missing_compiler and not graph_network and not four_ranks_train' ||
-    failed+=("The tests with $version")
+  # These two need PyTorch Geometric, whose 2.8 cannot be imported under PyTorch 2.16.
+  "$python" -m pytest --numprocesses "${JOBS:-2}" --dist loadfile \
+    -k 'not graph_network and not four_ranks_train' || failed+=("The tests with $version")
 done
 for each in "${failed[@]}"; do echo "$each failed." >&2; done
 ((${#failed[@]} == 0))
