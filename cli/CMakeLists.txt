@@ -32,6 +32,7 @@ add_executable(cli
   commands/caveats.cpp
   commands/doctor.cpp
   commands/history.cpp
+  commands/pause.cpp
   commands/replay.cpp
   commands/run.cpp
   commands/segment.cpp

@@ -58,6 +58,9 @@ void add_job_settings(CLI::App& command, JobOptions& options) {
       "tight)");
   add("wait", "DURATION", "How long an allocation may wait for memory: 30s, 1h30m or forever");
   add("commit", "lazy|eager", "Create the guarantee's memory at first need, or at the start");
+  add("pause", "never|idle",
+      "Whether its memory may move to the host while it is idle (under `run`, idle implies "
+      "--preload)");
 }
 
 void add_job(CLI::App& command, JobChoice& job) {
@@ -181,6 +184,18 @@ void add_trim(CLI::App& app) {
   command.callback([] { finish(trim_pool(options)); });
 }
 
+void add_pause_and_resume(CLI::App& app) {
+  static PauseOptions options;
+  const auto add = [&](const char* name, const char* help, auto* action) {
+    CLI::App& command = add_command(app, name, help);
+    add_job_name(command, "JOB", "The job, as `status` names it", options.job)->required();
+    command.add_option("--user", options.user, "The job's owner, for administrators");
+    command.callback([action] { finish(action(options)); });
+  };
+  add("pause", "Move a job's memory to the host, and hold the job until `resume`", pause_job);
+  add("resume", "Give a paused job its memory again, and let it go on", resume_job);
+}
+
 void add_replay(CLI::App& app) {
   static ReplayOptions options;
   CLI::App& command = add_command(app, "replay", "Make the allocations of a recorded trace");
@@ -292,6 +307,10 @@ void add_run(CLI::App& app, const std::vector<std::string>& tail) {
     }
     check_usage(
         complete_from_environment(options.job, /*apart=*/options.standalone || options.gpus != 0));
+    if (options.preload == false && options.job.options.pause == Pause::idle) {
+      throw CLI::ValidationError(
+          "A paused job is woken by the preload. Drop --no-preload, or give --pause never.");
+    }
     finish(run(options), exit_run_failure);
   });
 }
@@ -368,6 +387,7 @@ int dispatch(int argc, char** argv) {
   add_history(app);
   add_set(app);
   add_trim(app);
+  add_pause_and_resume(app);
   add_replay(app);
   add_command(app, "doctor", "Check that a job would work here, and say what to fix").callback([] {
     finish(doctor());

@@ -102,6 +102,7 @@ void Server::reload(PoolPolicy policy) {
 
 void Server::apply_policy() {
   devices_.apply(policy_);
+  arbiter_.set_pause_rules({policy_.pause_after, policy_.paused_capacity.of(machine_memory())});
   accounts_.follow(policy_);
   apply_accounts();
 }
@@ -148,9 +149,10 @@ void Server::settle() {
     for (const DeviceId id : devices_.list().ids()) {
       if (arbiter_.wants_hints(id)) hints_.read(id);
     }
+    pauses_.show_sleepers();
     const std::vector<Action> actions = arbiter_.decide(now);
     for (const Action& action : actions) carry_out(action);
-    acted = !actions.empty() || now >= lifetimes_.due();
+    acted = !actions.empty() || pauses_.advance() || now >= lifetimes_.due();
   }
   placements_.advance(now);
   chronicle_.write_if_due();
@@ -169,6 +171,8 @@ void Server::carry_out(const Action& action) {
   if (const auto* drop = std::get_if<action::Drop>(&action)) return lifetimes_.carry_out(*drop);
   if (const auto* yield = std::get_if<action::Yield>(&action)) return steps_.carry_out(*yield);
   if (const auto* ended = std::get_if<action::TurnEnded>(&action)) return steps_.carry_out(*ended);
+  if (const auto* pause = std::get_if<action::Pause>(&action)) return pauses_.carry_out(*pause);
+  if (const auto* wake = std::get_if<action::Wake>(&action)) return pauses_.carry_out(*wake);
   tickets_.answer(action);
 }
 
@@ -187,7 +191,7 @@ TimePoint Server::next_poll(TimePoint now) const {
 void Server::set_alarm(TimePoint now) {
   const TimePoint at =
       std::min({next_second_, lifetimes_.due(), devices_.due(now), operators_.due(),
-                leases_.due(now), placements_.due(), next_poll(now)});
+                leases_.due(now), placements_.due(), pauses_.due(), next_poll(now)});
   if (at >= alarm_at_) return;
   alarm_at_ = at;
   loop_.set_alarm(at, settling([this] { on_alarm(); }));

@@ -10,6 +10,7 @@
 #include "daemon/memory/borrowings.hpp"
 #include "daemon/memory/credits.hpp"
 #include "daemon/memory/loans.hpp"
+#include "daemon/memory/pauses.hpp"
 #include "daemon/memory/private_segments.hpp"
 #include "daemon/memory/reclaims.hpp"
 #include "daemon/memory/rooms.hpp"
@@ -103,6 +104,13 @@ class Server final : private Scheduler {
   Credits credits_{scheduler_, dispatcher_, ledger_, roster_,  leases_,
                    devices_,   chunks_,     grants_, failures_};
   Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
+  Pauses pauses_{scheduler_,
+                 dispatcher_,
+                 arbiter_,
+                 roster_,
+                 operators_,
+                 grants_,
+                 std::bind_front(&Blockers::name_of, &blockers_)};
   Rooms rooms_{scheduler_, dispatcher_, arbiter_, roster_, hints_, devices_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
   Quotas quotas_{catalog_, policy_};

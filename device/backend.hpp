@@ -74,6 +74,8 @@ using Event = Owned<RawEvent>;
 using OwnedStream = Owned<RawStream>;
 
 enum class BackendKind : uint8_t { cuda, host };
+// The preload neither counts nor gates vrampool's own calls of the driver.
+enum class Calls : uint8_t { own, of_program };
 enum class Access : uint8_t { read, read_write };
 // Whether one process will map a chunk, or several.
 enum class Sharing : uint8_t { one_tenant, shared };
@@ -140,6 +142,9 @@ class Backend {
   // On all streams. It breaks a capture on a non-blocking one, and with a driver before 555 it
   // waits for the work.
   virtual Result<Event> record_all_streams(int device) = 0;
+
+  // Whether record_all_streams() does not wait.
+  virtual bool can_poll_all_streams() const { return true; }
 
   // Whether the legacy stream waits for `stream`.
   virtual Result<bool> is_blocking(int device, Stream stream) = 0;

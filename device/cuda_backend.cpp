@@ -192,6 +192,8 @@ class CudaBackend final : public Backend {
     });
   }
 
+  bool can_poll_all_streams() const override { return cu_.cuCtxRecordEvent != nullptr; }
+
   Result<bool> is_blocking(int device, Stream stream) override {
     return in_context(device, [&]() -> Result<bool> {
       unsigned flags = 0;
@@ -387,8 +389,8 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-Result<std::unique_ptr<Backend>> open_cuda_backend() {
-  TRY_VALUE(driver, CudaDriver::open());
+Result<std::unique_ptr<Backend>> open_cuda_backend(Calls calls) {
+  TRY_VALUE(driver, CudaDriver::open(calls));
   auto backend = std::make_unique<CudaBackend>(driver);
   TRY(backend->find_devices());
   return std::unique_ptr<Backend>{std::move(backend)};

@@ -48,11 +48,13 @@ std::string remedy_for_init(CUresult code) {
 
 void* CudaDriver::find(const char* symbol) const {
   void* function = dlsym(library, symbol);
-  return vrampool_preload_unwrap != nullptr ? vrampool_preload_unwrap(function) : function;
+  if (calls == Calls::of_program || vrampool_preload_unwrap == nullptr) return function;
+  return vrampool_preload_unwrap(function);
 }
 
-Result<CudaDriver> CudaDriver::open() {
-  CudaDriver driver{.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)};
+Result<CudaDriver> CudaDriver::open(Calls calls) {
+  CudaDriver driver{.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE),
+                    .calls = calls};
   if (driver.library == nullptr) {
     return error(Status::driver,
                  "Cannot load the NVIDIA driver ({}). Install it, as with `apt install "

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "base/result.hpp"
+#include "device/backend.hpp"
 
 // The name in CUDA 13's cuda.h stands for a later version, which came with driver 545.
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -74,11 +74,12 @@ struct CudaDriver {
   VRAMPOOL_DRIVER_CALLS(VRAMPOOL_DECLARE_CALL)
   VRAMPOOL_NEWER_DRIVER_CALLS(VRAMPOOL_DECLARE_CALL)
   void* library = nullptr;
+  Calls calls = Calls::own;
 
   // Loads and initialises the driver. It is never unloaded.
-  static Result<CudaDriver> open();
+  static Result<CudaDriver> open(Calls calls = Calls::own);
 
-  // The driver's own function, and not the preload's wrapper of it. Null if there is none.
+  // Null if there is none.
   void* find(const char* symbol) const;
   template <class Function>
   Result<> require(Function*& function, const char* symbol) const {

@@ -5,8 +5,8 @@
 
 namespace vrampool {
 
-inline Result<std::unique_ptr<Backend>> open_backend(BackendKind kind) {
-  if (kind == BackendKind::cuda) return open_cuda_backend();
+inline Result<std::unique_ptr<Backend>> open_backend(BackendKind kind, Calls calls = Calls::own) {
+  if (kind == BackendKind::cuda) return open_cuda_backend(calls);
   return open_host_backend();
 }
 

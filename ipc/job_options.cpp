@@ -23,6 +23,14 @@ Result<Commit> parse_commit(std::string_view input) {
                quote(input));
 }
 
+Result<Pause> parse_pause(std::string_view input) {
+  const std::string word = lowercase(trim(input));
+  if (word == "never") return Pause::never;
+  if (word == "idle") return Pause::idle;
+  return error(Status::invalid_argument, "{} is not a time to pause. Use never or idle.",
+               quote(input));
+}
+
 std::string JobOptions::variable_of(std::string_view key, std::string_view prefix) {
   std::string name{prefix};
   for (const char letter : key) name += static_cast<char>(letter - 'a' + 'A');
@@ -77,10 +85,13 @@ Result<> JobOptions::parse(const std::string& key, std::string_view value) {
   } else if (key == "commit") {
     TRY_VALUE(way, parse_commit(value));
     commit = way;
+  } else if (key == "pause") {
+    TRY_VALUE(when, parse_pause(value));
+    pause = when;
   } else {
     return error(Status::invalid_argument,
-                 "there is none of this name. A job has limit, guarantee, priority, peak, wait and "
-                 "commit.");
+                 "there is none of this name. A job has limit, guarantee, priority, peak, wait, "
+                 "commit and pause.");
   }
   return {};
 }
@@ -100,7 +111,8 @@ void JobOptions::fill_in(const JobOptions& other) {
 
 std::string JobOptions::differences(const JobOptions& asked) const {
   const auto values = [](const JobOptions& of) {
-    return std::tie(of.limit, of.guarantee, of.priority, of.peak, of.auto_peak, of.wait, of.commit);
+    return std::tie(of.limit, of.guarantee, of.priority, of.peak, of.auto_peak, of.wait, of.commit,
+                    of.pause);
   };
   std::string found;
   for (const auto& [key, value] : asked.given_) {

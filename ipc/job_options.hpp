@@ -12,13 +12,15 @@ namespace vrampool {
 
 enum class Commit : uint8_t { lazy, eager };
 Result<Commit> parse_commit(std::string_view input);
+enum class Pause : uint8_t { never, idle };
+Result<Pause> parse_pause(std::string_view input);
 
 // A job's settings. They travel and are stored as the text that was given, so a new key needs no
 // change to the wire, and a share such as "50%" is resolved for each device.
 class JobOptions {
  public:
-  static constexpr std::array<std::string_view, 6> keys{"limit", "guarantee", "priority",
-                                                        "peak",  "wait",      "commit"};
+  static constexpr std::array<std::string_view, 7> keys{"limit", "guarantee", "priority", "peak",
+                                                        "wait",  "commit",    "pause"};
   static constexpr int max_priority = 1000;
   using List = std::vector<std::unique_ptr<wire::OptionT>>;
 
@@ -48,6 +50,7 @@ class JobOptions {
   bool auto_peak = false;
   std::optional<Duration> wait;
   std::optional<Commit> commit;
+  std::optional<Pause> pause;
 
  private:
   Result<> parse(const std::string& key, std::string_view value);

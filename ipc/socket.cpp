@@ -208,7 +208,7 @@ Result<Message> Socket::receive(Duration timeout) const {
   return silent(timeout);
 }
 
-Result<Message> Socket::call(Message request, Duration timeout) const {
+Result<Message> Socket::call(Message request, Duration timeout, const OnQueued& on_queued) const {
   request.request = RequestId{1};
   // A daemon that refuses a connection says why and closes it, perhaps before this is sent.
   const auto sent = send(request, timeout);
@@ -216,6 +216,7 @@ Result<Message> Socket::call(Message request, Duration timeout) const {
     auto reply = receive(sent ? timeout : 0s);
     if (!reply && !sent) return sent.error();
     if (!reply || reply->as<wire::QueuedT>() == nullptr) return reply;
+    if (on_queued) on_queued(reply->as<wire::QueuedT>()->reason);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -48,8 +49,10 @@ class Socket {
   // Whether a message or a hang-up arrived in time.
   bool wait_readable(Duration timeout) const;
 
-  // For a connection with one request at a time.
-  Result<Message> call(Message request, Duration timeout = 10s) const;
+  // For a connection with one request at a time. `on_queued` gets each reason for a wait.
+  using OnQueued = std::function<void(const std::string&)>;
+  Result<Message> call(Message request, Duration timeout = 10s,
+                       const OnQueued& on_queued = {}) const;
   Result<wire::WelcomeT> greet() const;
 
  private:

@@ -45,6 +45,8 @@ struct StatsSample {
   FloorReturns returns;
   Exit exit = Exit::unknown;
   Counting counting;
+  // When a call last passed the gate, or a little later. Unset without one.
+  TimePoint used_at;
 };
 
 // One device's counters. One writer at a time. Released clients write this layout: use the spare
@@ -68,6 +70,7 @@ class alignas(256) StatsSlot {
   // These need not agree with the rest, and are refreshed once a second.
   void publish(const FreeRangeSizes& sizes);
   void publish(Exit exit) { put(exit_, static_cast<uint64_t>(exit)); }
+  void publish_use(TimePoint at) { put(used_at_, at.time_since_epoch() / 1ns); }
 
   // Nothing if the writer was in the middle of each of a few tries.
   std::optional<StatsSample> read() const;
@@ -95,7 +98,7 @@ class alignas(256) StatsSlot {
   Word sequence_, held_, live_, rounding_, idle_, peak_live_, allocations_, largest_free_;
   std::array<Word, free_range_bounds.size() + 1> free_counts_;
   Word returns_, returned_at_, floor_, peak_busy_, vary_, exit_;
-  Word begun_, ended_, managed_, stirrings_;
+  Word begun_, ended_, managed_, stirrings_, used_at_;
 };
 
 class StatsPage {

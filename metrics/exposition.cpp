@@ -169,12 +169,31 @@ void add_job_on_device(const Scope& scope, const JobOnDeviceSnapshot& on_device)
   scope.counter("allocations_total", on_device.allocations, "Blocks allocated.");
 }
 
+// Most jobs never have one.
+void add_pauses(const Scope& scope, const JobSnapshot& job) {
+  const PauseFigures& pauses = job.pauses;
+  const bool is_paused = job.state == JobState::paused;
+  if (pauses.count == 0 && !is_paused) return;
+  scope.gauge("paused_bytes", job.paused, "Bytes that the job's pause keeps in host memory.");
+  scope.gauge("pause_stayed_bytes", is_paused ? pauses.stayed : 0_B,
+              "Held bytes that its present pause could not move.");
+  scope.counter("pauses_total", pauses.count, "Pauses of the job.");
+  scope.counter("pause_moved_bytes_total", pauses.moved, "Bytes that they moved to host memory.");
+  scope.counter("paused_seconds_total", pauses.paused, "Time that it has been paused.");
+  scope.counter("waking_seconds_total", pauses.waking,
+                "Time that its calls have waited for it to wake.");
+  if (!is_paused) return;
+  scope.with("reason", pauses.reason).gauge("pause_info", 1, "Always 1. For whom it is paused.");
+}
+
 void add_job(const Scope& scope, const JobSnapshot& job) {
+  add_pauses(scope, job);
   scope.one_of("state", job.state, "1 for the job's present state.");
   scope.gauge("priority", job.priority, "The job's priority. Higher is served first.");
   scope.gauge("blocked_seconds", job.blocked_for, "How long the job has been in its present wait.");
   scope.gauge("inactive_seconds", job.inactive_for,
-              "Time since the job last allocated a block or ended a step.");
+              "Time since the job last allocated a block, ended a step or, under the preload, "
+              "used the GPU.");
   scope.counter("steps_total", job.steps - job.inherited_steps, "Steps that the job has ended.");
   scope.gauge("clients", job.clients.size(), "The job's processes.");
   scope.gauge("clients_ignoring_reclaim",
@@ -276,6 +295,10 @@ std::string exposition(const Snapshot& snapshot) {
              "Named segments, removed ones still mapped too.");
   pool.counter("segments_dropped_total", snapshot.segments_dropped,
                "Cached segments that were dropped to make room.");
+  Bytes paused;
+  for (const JobSnapshot& job : snapshot.jobs) paused += job.paused;
+  pool.gauge("paused_bytes", paused, "Host memory that paused jobs keep their blocks in.");
+  pool.gauge("paused_capacity_bytes", snapshot.paused_capacity, "The most that they may.");
   pool.gauge("summed_jobs", summed, "Jobs with no series of their own, summed as (other).");
 
   std::string all;

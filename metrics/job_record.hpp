@@ -11,6 +11,7 @@
 #include "base/bytes.hpp"
 #include "base/time.hpp"
 #include "metrics/open_enum.hpp"
+#include "metrics/pause_figures.hpp"
 
 namespace vrampool {
 
@@ -50,6 +51,7 @@ struct JobRecord {
   // The most that have held memory at once.
   uint64_t processes = 0;
   Consumption consumption;
+  PauseFigures pauses;
 };
 
 struct UserTotals {

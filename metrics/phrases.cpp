@@ -36,6 +36,14 @@ std::string describe(const std::vector<HolderSnapshot>& holders) {
                                      : words;
 }
 
+std::string describe(const PauseFigures& pauses) {
+  return text(
+      "was paused {}{}, for {} in all, and moved {}.{}{}",
+      pauses.count == 1 ? "" : text("{} times, the last ", pauses.count), pauses.reason,
+      pauses.paused, pauses.moved, pauses.stayed ? text(" {} could not move.", pauses.stayed) : "",
+      pauses.latest_waking > 0s ? text(" It last took {} to wake.", pauses.latest_waking) : "");
+}
+
 std::string describe_ending(const JobRecord& record) {
   std::string how = record.ending.name;
   if (record.ending == Ending::out_of_memory) how = "out of memory";

@@ -12,5 +12,7 @@ std::string describe(const OutsiderSnapshot& outsider);
 std::string describe(const std::vector<HolderSnapshot>& holders);
 // "failed (status 3)", or "killed (SIGKILL)".
 std::string describe_ending(const JobRecord& record);
+// What goes after a job's name: all its pauses, and the latest.
+std::string describe(const PauseFigures& pauses);
 
 }  // namespace vrampool

@@ -72,6 +72,16 @@ void fields(auto field, Is<ClientSnapshot> auto& client) {
   field("held_bytes", client.held);
 }
 
+void fields(auto field, Is<PauseFigures> auto& pauses) {
+  field("count", pauses.count);
+  field("moved_bytes", pauses.moved);
+  field("paused_seconds", pauses.paused);
+  field("waking_seconds", pauses.waking);
+  field("reason", pauses.reason);
+  field("stayed_bytes", pauses.stayed);
+  field("latest_waking_seconds", pauses.latest_waking);
+}
+
 template <class Field>
 void fields(Field field, Is<JobSnapshot> auto& job) {
   field("name", job.name);
@@ -85,6 +95,9 @@ void fields(Field field, Is<JobSnapshot> auto& job) {
   field("inactive_seconds", job.inactive_for);
   field("age_seconds", job.age);
   field("steps", job.steps);
+  field("paused_bytes", job.paused);
+  field("pauses", job.pauses);
+  field("pause_obstacle", job.pause_obstacle);
   field("clients", job.clients);
   field("devices", job.devices);
   if constexpr (Field::writes) {
@@ -187,6 +200,7 @@ void fields(auto field, Is<JobRecord> auto& job) {
   field("floor_bytes", job.floor);
   field("guarantee_bytes", job.guarantee);
   fields(field, job.consumption);
+  field("pauses", job.pauses);
 }
 
 void fields(auto field, Is<UserTotals> auto& totals) {

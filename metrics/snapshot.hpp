@@ -13,6 +13,7 @@
 #include "base/usage.hpp"
 #include "base/uuid.hpp"
 #include "metrics/open_enum.hpp"
+#include "metrics/pause_figures.hpp"
 
 namespace vrampool {
 
@@ -116,8 +117,8 @@ struct ClientSnapshot {
 
 // `admitting`: for its guarantee, or room for its context. `queued`: for a turn. `waiting`: for
 // memory.
-enum class JobState : uint8_t { running, admitting, queued, waiting };
-inline constexpr std::array job_state_names{"running", "admitting", "queued", "waiting"};
+enum class JobState : uint8_t { running, admitting, queued, waiting, paused };
+inline constexpr std::array job_state_names{"running", "admitting", "queued", "waiting", "paused"};
 
 // A job that has done nothing for this long is worth a remark, and is not expected to end.
 constexpr Duration long_inactive = 10min;
@@ -131,11 +132,14 @@ struct JobSnapshot {
   OpenEnum<JobState, job_state_names> state = JobState::running;
   std::string blocker;  // a sentence on what it waits for
   Duration blocked_for{};
-  Duration inactive_for{};  // since it last allocated a block or ended a step
+  Duration inactive_for{};  // since its last block, step or gated call
   Duration age{};
   uint64_t steps = 0;
   uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
-  bool may_have_series = true;   // see SeriesBudget
+  Bytes paused;                  // in host memory now
+  PauseFigures pauses;
+  std::string pause_obstacle;   // sentences on why it cannot be paused, or could not lately
+  bool may_have_series = true;  // see SeriesBudget
   std::vector<ClientSnapshot> clients;
   std::vector<JobOnDeviceSnapshot>
       devices;  // those that it has used, or has a guarantee or a seat on
@@ -221,6 +225,7 @@ struct Snapshot {
   std::vector<JobSnapshot> jobs;
   std::vector<SegmentSnapshot> segments;
   uint64_t segments_dropped = 0;
+  Bytes paused_capacity;
   std::vector<QueuedSnapshot> queue;  // in order
   QueueActivity queue_activity;
 };

@@ -16,7 +16,7 @@ endfunction()
 
 # The unit tests have the folders of the code that they test. The suites run the whole product.
 set(units base ipc metrics daemon libclient cli)
-set(suites integration segments preload ops failure chaos fuzz gpu drivers bench python)
+set(suites integration segments preload pause ops failure chaos fuzz gpu drivers bench python)
 
 foreach(folder sim/selftest support layers ${units} ${suites})
   add_subdirectory(${folder})

@@ -80,6 +80,14 @@ struct TrimOptions {
 };
 Result<> trim_pool(const TrimOptions& options);
 
+// Both are in pause.cpp.
+struct PauseOptions {
+  std::string job;
+  std::string user;
+};
+Result<> pause_job(const PauseOptions& options);
+Result<> resume_job(const PauseOptions& options);
+
 // ---- Named segments, all in segment.cpp
 
 struct SegmentOptions {

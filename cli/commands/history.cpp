@@ -77,6 +77,10 @@ std::string render(const HistoryReport& report, const HistoryOptions& options) {
   uint64_t all = 0;
   for (const UserTotals& each : report.users) all += each.jobs;
   std::string output = ended_table(report.jobs);
+  for (const JobRecord& job : report.jobs) {
+    if (job.pauses.count == 0) continue;
+    output += printable(text("{} {}", job.name, describe(job.pauses)), 1000) + '\n';
+  }
   if (all > 1) {
     output += text("\nAll {} that have ended{}{}:\n{}", all, within,
                    all > report.jobs.size() ? " (--last lists more of them)" : "",

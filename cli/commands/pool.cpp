@@ -12,12 +12,13 @@ namespace {
 // For the daemon after one that went away. Less than a job's, since a person is waiting.
 constexpr Duration patience = 10s;
 
-Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
+Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path,
+                         const Socket::OnQueued& on_queued = {}) {
   TRY_VALUE(socket, Socket::connect(path));
   TRY(socket.greet());
   Message request;
   request.body = body;
-  TRY_VALUE(reply, socket.call(std::move(request)));
+  TRY_VALUE(reply, socket.call(std::move(request), on_queued ? 1min : patience, on_queued));
   TRY(reply.expect<wire::DoneT>());
   return std::move(reply);
 }
@@ -27,6 +28,14 @@ Result<Message> ask_once(const wire::BodyUnion& body, const std::string& path) {
 Result<Message> ask_daemon(const Message& request, const std::string& path) {
   const auto attempt = [&] { return ask_once(request.body, path); };
   return retry_with_successor(attempt(), patience, attempt);
+}
+
+Result<> await_daemon(const Message& request, const Socket::OnQueued& on_queued) {
+  const auto attempt = [&] {
+    return ask_once(request.body, socket_path_from_environment(), on_queued);
+  };
+  TRY(retry_with_successor(attempt(), patience, attempt));
+  return {};
 }
 
 Result<std::string> fetch_json(const Message& request, const std::string& path) {

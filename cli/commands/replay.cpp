@@ -47,7 +47,7 @@ class Player {
     TRY(checked(vrampool_reset_peaks(client_, options_.device)));  // refuses a wrong device
 
     TRY_VALUE(kind, parse_backend(vrampool_backend(client_)));
-    TRY_VALUE(backend, open_backend(kind));
+    TRY_VALUE(backend, open_backend(kind, Calls::of_program));
     backend_ = std::move(backend);
     while (streams_.size() < trace_.streams) {
       TRY_VALUE(stream, backend_->create_stream(options_.device));

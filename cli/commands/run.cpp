@@ -66,7 +66,11 @@ Result<Environment> prepare_command(const RunOptions& options, Keeper& keeper) {
   TRY_VALUE(environment, command_environment(keeper));
   TRY(add_python_hook(environment, keeper.backend()));
   const bool is_inner = !options.job.outer.name.empty();
-  const bool by_default = has_preload(environment) || (!is_inner && keeper.preloads_by_default());
+  const bool may_pause = keeper.job_options().pause.value_or(keeper.pauses_by_default() && !is_inner
+                                                                 ? Pause::idle
+                                                                 : Pause::never) == Pause::idle;
+  const bool by_default =
+      has_preload(environment) || may_pause || (!is_inner && keeper.preloads_by_default());
   // On the host backend there is nothing to count.
   const bool preloads = keeper.backend() == "cuda" && options.preload.value_or(by_default);
   TRY(preloads ? keeper.check_credit() : Result<>{});

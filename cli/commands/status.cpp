@@ -115,6 +115,10 @@ std::string render_job(Snapshot pool, const std::string& name) {
     for (const auto& [key, value] : job.options) options += text(" --{} {}", key, value);
     headings += line(text("Job {} of {}, {} old{}{}", quote(job.name), job.user, job.age,
                           options.empty() ? "" : ", with", options));
+    if (job.pauses.count != 0) headings += line(text("It {}", describe(job.pauses)));
+    if (!job.pause_obstacle.empty() && job.options.contains("pause")) {
+      headings += line("It cannot be paused for others. " + job.pause_obstacle);
+    }
   }
   std::erase_if(pool.segments, [&](const SegmentSnapshot& segment) {
     return std::ranges::none_of(segment.holders,

@@ -108,6 +108,7 @@ std::string job_table(const Snapshot& pool) {
                {"FRAG", right},
                {"COUNTED", right},
                {"MANAGED", right},
+               {"PAUSED", right},
                {"SEAT", right},
                {"LIMIT", right},
                {"GUARANTEE", right},
@@ -118,17 +119,21 @@ std::string job_table(const Snapshot& pool) {
     for (const JobOnDeviceSnapshot& on_device :
          job.devices.empty() ? std::vector{JobOnDeviceSnapshot{}} : job.devices) {
       const std::string limit = option_of(job, "limit");
-      table.add_row({job.name, job.user, pids(job),
-                     pool.devices.size() > 1 ? index_of(pool, on_device.uuid) : "",
-                     pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
-                     on_device.claim && job.state == JobState::running ? "in turn" : job.state.name,
-                     to_text(on_device.usage.held), to_text(on_device.usage.live),
-                     to_text(on_device.usage.idle), fragmentation(on_device.usage),
-                     unless_zero(on_device.counted), unless_zero(on_device.managed),
-                     unless_zero(on_device.seat),
-                     limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling),
-                     unless_zero(on_device.guarantee), option_of(job, "peak"),
-                     unless_zero(job.priority), unless_zero(static_cast<int64_t>(job.steps))});
+      table.add_row(
+          {job.name, job.user, pids(job),
+           pool.devices.size() > 1 ? index_of(pool, on_device.uuid) : "",
+           pool.devices.size() > 1 ? short_uuid(on_device.uuid) : "",
+           on_device.claim && job.state == JobState::running ? "in turn" : job.state.name,
+           to_text(on_device.usage.held), to_text(on_device.usage.live),
+           to_text(on_device.usage.idle), fragmentation(on_device.usage),
+           unless_zero(on_device.counted), unless_zero(on_device.managed),
+           unless_zero(on_device.uuid.empty() || on_device.uuid == job.devices.front().uuid
+                           ? job.paused
+                           : 0_B),
+           unless_zero(on_device.seat),
+           limit.empty() || on_device.uuid.empty() ? limit : to_text(on_device.ceiling),
+           unless_zero(on_device.guarantee), option_of(job, "peak"), unless_zero(job.priority),
+           unless_zero(static_cast<int64_t>(job.steps))});
     }
   }
   return table.render();

@@ -140,7 +140,9 @@ void draw_job(Screen& screen, const JobSnapshot& job, const JobOnDeviceSnapshot&
       std::max(on_device.guarantee, on_device.claim).beyond(on_device.usage.held);
   draw_usage(screen, text("  {}/{}", job.user, job.name), on_device.usage, 0_B, reserved, capacity,
              0);
-  if (job.state != JobState::running) {
+  if (job.state == JobState::paused) {
+    screen.rest(text("paused {}", job.blocked_for), colored(COLOR_BLUE));
+  } else if (job.state != JobState::running) {
     screen.rest(text("{} {}", job.state, job.blocked_for), colored(COLOR_YELLOW));
   } else if (std::ranges::any_of(job.clients, &ClientSnapshot::ignores_reclaim)) {
     screen.rest("ignores reclaim", colored(COLOR_RED));
@@ -210,6 +212,25 @@ void draw_queue(Screen& screen, const std::vector<QueuedSnapshot>& queue) {
   }
 }
 
+void draw_paused(Screen& screen, const std::vector<JobSnapshot>& jobs) {
+  bool headed = false;
+  for (const JobSnapshot& job : jobs) {
+    if (job.state != JobState::paused) continue;
+    if (!std::exchange(headed, true)) {
+      screen.new_line();
+      screen.new_line();
+      screen.rest("Paused", A_BOLD | colored(COLOR_CYAN));
+    }
+    const PauseFigures& pauses = job.pauses;
+    screen.new_line();
+    screen.cell(text("  {}/{}", job.user, job.name), name_width() + 1);
+    screen.rest(
+        text("{} on the host{}, {}{}", job.paused,
+             pauses.stayed ? text(", {} stays", pauses.stayed) : "", pauses.reason,
+             pauses.latest_waking > 0s ? text(", last woke in {}", pauses.latest_waking) : ""));
+  }
+}
+
 void draw_pool(Screen& screen, Snapshot pool) {
   // By name, so that rows keep their places while their sizes swing with each step.
   std::ranges::sort(pool.jobs, {},
@@ -233,6 +254,7 @@ void draw_pool(Screen& screen, Snapshot pool) {
     }
     draw_job(screen, job, {}, 0_B);
   }
+  draw_paused(screen, pool.jobs);
   draw_queue(screen, pool.queue);
 }
 

@@ -48,6 +48,7 @@ class Keeper {
   JobOptions job_options() const;
   const std::string& backend() const { return welcome_.backend; }
   bool preloads_by_default() const { return welcome_.preload; }
+  bool pauses_by_default() const { return welcome_.pause_idle; }
   Result<> check_credit() const;
   const Seating& seating() const { return seating_; }
 

@@ -18,6 +18,7 @@ bool Biography::observe(const Job& job, const Roster& roster, const Arbiter& arb
   const Duration elapsed = now - std::exchange(observed_at_, now);
   const Bytes peaks_before = record_.peak_held + record_.peak_live;
   record_.user = job.user.name;
+  record_.pauses = job.slumber.figures_at(now);
   record_.uuids.clear();
   record_.indices.clear();
   record_.gpus_used = 0;

@@ -50,12 +50,25 @@ constexpr const char* schema = R"(
   PRAGMA user_version = 1;
   COMMIT;)";
 
+constexpr const char* pause_columns = R"(
+  BEGIN;
+  ALTER TABLE jobs ADD pauses INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD pause_moved_bytes INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD paused_seconds REAL NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD waking_seconds REAL NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD pause_reason TEXT NOT NULL DEFAULT '';
+  ALTER TABLE jobs ADD pause_stayed_bytes INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD latest_waking_seconds REAL NOT NULL DEFAULT 0;
+  COMMIT;)";
+
 // An earlier daemon may have seen more of the job.
 constexpr const char* upsert = R"(
   INSERT INTO jobs (running, uid, started, ended, waited_seconds, held_gib_hours, idle_gib_hours,
     gpu_count, ending, user, name, stem, exit_status, signal, peak_held_bytes, peak_live_bytes,
-    floor_bytes, guarantee_bytes, gpus_used, gpus_guaranteed, processes, gpus, origin, command)
-  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    floor_bytes, guarantee_bytes, gpus_used, gpus_guaranteed, processes, gpus, origin, command,
+    pauses, pause_moved_bytes, paused_seconds, waking_seconds, pause_reason, pause_stayed_bytes,
+    latest_waking_seconds)
+  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
   ON CONFLICT (running) WHERE running IS NOT NULL DO UPDATE SET
     ended = max(started, excluded.ended),
     waited_seconds = waited_seconds + excluded.waited_seconds,
@@ -73,12 +86,22 @@ constexpr const char* upsert = R"(
     guarantee_bytes = max(guarantee_bytes, excluded.guarantee_bytes),
     gpus_used = max(gpus_used, excluded.gpus_used),
     gpus_guaranteed = max(gpus_guaranteed, excluded.gpus_guaranteed),
-    processes = max(processes, excluded.processes))";
+    processes = max(processes, excluded.processes),
+    pauses = pauses + excluded.pauses,
+    pause_moved_bytes = pause_moved_bytes + excluded.pause_moved_bytes,
+    paused_seconds = paused_seconds + excluded.paused_seconds,
+    waking_seconds = waking_seconds + excluded.waking_seconds,
+    pause_reason = iif(excluded.pause_reason = '', pause_reason, excluded.pause_reason),
+    pause_stayed_bytes =
+      iif(excluded.pause_reason = '', pause_stayed_bytes, excluded.pause_stayed_bytes),
+    latest_waking_seconds =
+      iif(excluded.latest_waking_seconds = 0, latest_waking_seconds, excluded.latest_waking_seconds))";
 
 constexpr const char* columns =
     "ended, started, name, user, uid, command, origin, gpus, ending, exit_status, signal, "
     "peak_held_bytes, peak_live_bytes, floor_bytes, guarantee_bytes, gpus_used, gpus_guaranteed, "
-    "processes, waited_seconds, held_gib_hours, idle_gib_hours";
+    "processes, waited_seconds, held_gib_hours, idle_gib_hours, pauses, pause_moved_bytes, "
+    "paused_seconds, waking_seconds, pause_reason, pause_stayed_bytes, latest_waking_seconds";
 
 int64_t stored(uint64_t number) { return static_cast<int64_t>(number); }
 int64_t stored(Bytes size) { return stored(size.count()); }
@@ -101,23 +124,26 @@ Duration from_seconds(double seconds) {
 JobRecord record_of(const Statement& row) {
   const auto count = [&](int column) { return static_cast<uint64_t>(row.integer(column)); };
   const auto bytes = [&](int column) { return std::min(Bytes{count(column)}, max_size); };
-  JobRecord record{.name = row.string(2),
-                   .user = row.string(3),
-                   .uid = static_cast<uid_t>(count(4)),
-                   .command = row.string(5),
-                   .origin = row.string(6),
-                   .started = row.real(1),
-                   .ended = row.real(0),
-                   .exit_status = row.optional(9),
-                   .signal = row.optional(10),
-                   .peak_held = bytes(11),
-                   .peak_live = bytes(12),
-                   .floor = bytes(13),
-                   .guarantee = bytes(14),
-                   .gpus_used = count(15),
-                   .gpus_guaranteed = count(16),
-                   .processes = count(17),
-                   .consumption = {from_seconds(row.real(18)), row.real(19), row.real(20)}};
+  JobRecord record{
+      .name = row.string(2),
+      .user = row.string(3),
+      .uid = static_cast<uid_t>(count(4)),
+      .command = row.string(5),
+      .origin = row.string(6),
+      .started = row.real(1),
+      .ended = row.real(0),
+      .exit_status = row.optional(9),
+      .signal = row.optional(10),
+      .peak_held = bytes(11),
+      .peak_live = bytes(12),
+      .floor = bytes(13),
+      .guarantee = bytes(14),
+      .gpus_used = count(15),
+      .gpus_guaranteed = count(16),
+      .processes = count(17),
+      .consumption = {from_seconds(row.real(18)), row.real(19), row.real(20)},
+      .pauses = {count(21), bytes(22), from_seconds(row.real(23)), from_seconds(row.real(24)),
+                 row.string(25), bytes(26), from_seconds(row.real(27))}};
   record.ending.name = row.string(8);
   std::istringstream words{row.string(7)};
   for (std::string index, uuid; words >> index >> uuid;) {
@@ -190,6 +216,10 @@ Result<Database> open_with_schema(const std::string& path) {
                  VRAMPOOL_VERSION_TEXT, format_version);
   }
   if (version == 0) TRY(database.execute(schema));
+  TRY_VALUE(
+      has_pauses,
+      database.integer("SELECT count(*) FROM pragma_table_info('jobs') WHERE name = 'pauses'"));
+  if (has_pauses == 0) TRY(database.execute(pause_columns));
   return std::move(database);
 }
 
@@ -223,7 +253,7 @@ Result<> JobStore::write(const std::vector<Sighting>& sightings) {
   TRY(with_database([&](Database& database) { return write(database, sightings); }));
   has_written_ = true;
   for (const Sighting& each : sightings) {
-    added_[each.key] = each.record.consumption;
+    added_[each.key] = {each.record.consumption, each.record.pauses};
     if (each.has_ended) added_.erase(each.key);
   }
   return {};
@@ -244,14 +274,20 @@ Result<> JobStore::write(Database& database, const std::vector<Sighting>& sighti
   TRY_VALUE(put, database.prepare(upsert));
   for (const auto& [key, job, has_ended] : sightings) {
     const Consumption& sums = job.consumption;
-    const Consumption added = added_.contains(key) ? added_.at(key) : Consumption{};
+    const PauseFigures& pauses = job.pauses;
+    const auto [added, added_pauses] = added_.contains(key) ? added_.at(key) : Sums{};
     TRY(put.with(key, int64_t{job.uid}, job.started, std::max(job.started, job.ended),
                  to_seconds(sums.waited - added.waited), sums.held_gib_hours - added.held_gib_hours,
                  sums.idle_gib_hours - added.idle_gib_hours, stored(job.uuids.size()),
                  job.ending.name, job.user, job.name, stem_of(job.name), job.exit_status,
                  job.signal, stored(job.peak_held), stored(job.peak_live), stored(job.floor),
                  stored(job.guarantee), stored(job.gpus_used), stored(job.gpus_guaranteed),
-                 stored(job.processes), gpus_of(job), job.origin, job.command)
+                 stored(job.processes), gpus_of(job), job.origin, job.command,
+                 stored(pauses.count - added_pauses.count),
+                 stored(pauses.moved.beyond(added_pauses.moved)),
+                 to_seconds(pauses.paused - added_pauses.paused),
+                 to_seconds(pauses.waking - added_pauses.waking), pauses.reason,
+                 stored(pauses.stayed), to_seconds(pauses.latest_waking))
             .step());
     over.erase(key);
     if (has_ended) over.insert(key);

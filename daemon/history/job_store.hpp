@@ -44,6 +44,8 @@ class JobStore {
   Result<NextTime> advise(uid_t uid, const std::string& job, const std::string& command = {});
 
  private:
+  using Sums = std::pair<Consumption, PauseFigures>;
+
   template <class Use>
   auto with_database(Use use) -> decltype(use(std::declval<Database&>()));
   Result<> write(Database& database, const std::vector<Sighting>& sightings) const;
@@ -53,7 +55,7 @@ class JobStore {
   const int64_t most_jobs_;
   bool has_written_ = false;
   // By key: what this daemon has added to the rows of running jobs.
-  std::map<std::string, Consumption> added_;
+  std::map<std::string, Sums> added_;
 };
 
 }  // namespace vrampool

@@ -1,6 +1,7 @@
 // Jobs and clients, with all that the policy need not know of them.
 #pragma once
 
+#include "daemon/jobs/slumber.hpp"
 #include "daemon/jobs/tally.hpp"
 #include "daemon/transport/session.hpp"
 #include "ipc/job_options.hpp"
@@ -29,6 +30,7 @@ struct Job {
   std::string outer;
   // How long it waited for those.
   Duration queued_for{};
+  Slumber slumber;
 };
 
 struct ClientOnDevice {
@@ -67,6 +69,9 @@ struct Client {
   std::optional<TimePoint> command_gone_at;
   // It has yet to be told of a process under its command that is outside the pool.
   bool hears_strays = false;
+  // It follows a PauseOrder, and what it has said since it last connected.
+  bool gated = false;
+  std::optional<ProcessSlumber> slumber;
   // By the ids that the client gave them. They last as long as its lease.
   std::map<uint64_t, Attachment> attachments;
   // Null while it is absent.

@@ -40,6 +40,7 @@ Result<> Joining::greet(const Reply& reply, const wire::HelloT& hello) {
   welcome.window_bytes = window_.size.count();
   welcome.counts_loans = welcome.gives_credit = true;
   welcome.preload = roster_.policy().preload;
+  welcome.pause_idle = roster_.policy().pause == Pause::idle;
   welcome.clock = std::chrono::nanoseconds{scheduler_.now().time_since_epoch()}.count();
   for (const DeviceId id : devices_.ids()) {
     append(welcome.devices) = {.uuid = devices_[id].uuid, .pool_bytes = devices_[id].size.count()};
@@ -91,6 +92,7 @@ Result<> Joining::admit(const Reply& reply, const wire::JoinT& join) {
   TRY(check_beside_outer(uid, join, entry.options));
   TRY_VALUE(client, add_client(reply.session(), join));
   client->hears_strays = join.hears_strays;
+  client->gated = join.gated;
   if (Job& job = roster_.job(client->job); !join.seats.empty()) {
     roster_.seat(job, join.seats, join.outer_job);
     job.queued_for = job.began - to_time_point(join.since, job.began);
@@ -253,6 +255,7 @@ Result<> Joining::resume(const Reply& reply, const wire::JoinT& join, Fds fds) {
   }
   client->launcher = join.launcher;
   client->hears_strays = join.hears_strays;
+  client->gated = join.gated;
   roster_.seat(roster_.job(client->job), join.seats, join.outer_job);
   client->stats = std::move(stats);
   declare(*client, join, known);

@@ -42,17 +42,23 @@ Result<std::vector<JobId>> Operators::jobs_to_change(const Session& session,
                found.size(), quote(name));
 }
 
+Result<JobId> Operators::job_to_change(const Session& session, const std::string& name,
+                                       const std::string& user) {
+  TRY(check_name("job name", name));
+  TRY_VALUE(jobs, jobs_to_change(session, name, user));
+  return jobs.front();
+}
+
 Result<> Operators::set_job(const Reply& reply, const wire::SetJobT& set) {
-  TRY(check_name("job name", set.job));
-  TRY_VALUE(jobs, jobs_to_change(reply.session(), set.job, set.user));
+  TRY_VALUE(job, job_to_change(reply.session(), set.job, set.user));
   JobOptions changes;
   TRY(changes.set_all(set.options));
-  const auto on_accepted = [this, reply, id = jobs[0], changes] {
+  const auto on_accepted = [this, reply, id = job, changes] {
     on_set(reply, roster_.job(id), changes);
   };
   // An operator waits for idle chunks, and not for other jobs to end.
   proposals_.propose({.reply = reply,
-                      .job = jobs[0],
+                      .job = job,
                       .options = changes,
                       .deadline = scheduler_.now(),
                       .on_accepted = on_accepted});

@@ -13,6 +13,9 @@ class Operators {
   // Answers those for which every client has given back what it can, or has had its time.
   void finish_trims(TimePoint now);
   TimePoint due() const;
+  // The job of that name, if the caller may change it.
+  Result<JobId> job_to_change(const Session& session, const std::string& name,
+                              const std::string& user);
 
  private:
   struct Trim {

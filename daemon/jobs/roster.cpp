@@ -308,6 +308,7 @@ const StatsSample& Roster::sample(Client& client, DeviceId device) {
     if (fresh->counting.stirrings != there.sample.counting.stirrings &&
         !ledger_.role(client.id).twin)
       owner.active_at = now;
+    owner.active_at = std::max(owner.active_at, std::min(fresh->used_at, now));
     if (fresh->usage != there.sample.usage) stirred_at_ = now;
     owner.tally.on_allocations(client.id, device, fresh->allocations, now);
     there.sample = *fresh;

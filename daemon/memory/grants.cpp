@@ -52,7 +52,7 @@ void Grants::queue(OrderId id, size_t index, TimePoint since, TimePoint not_befo
   const Ticket ticket = order.progress[index].ticket;
   order.progress[index].stage = Stage::queued;
   arbiter_.on_request({ticket, order.owner, batch.device, batch.bytes(), order.wait,
-                       order.on_behalf_of, not_before},
+                       order.on_behalf_of, not_before, order.regains},
                       since);
   tickets_.await(ticket, order.reply,
                  [this, id, index](const Action& answer) { on_answer(id, index, answer); });
@@ -168,6 +168,17 @@ void Grants::withdraw(OrderId id, const Error& reason) {
   OpenOrder& order = orders_.at(id);
   if (!order.has(Stage::with_driver)) return roll_back(id, reason);
   order.withdrawn = reason;
+}
+
+std::vector<Batch> Grants::withdraw_queued(ClientId owner, const Error& reason) {
+  std::vector<Batch> batches;
+  for (auto entry = orders_.begin(); entry != orders_.end();) {
+    const auto& [id, order] = *entry++;
+    if (order.owner != owner || !order.has(Stage::queued)) continue;
+    batches.insert(batches.end(), order.batches.begin(), order.batches.end());
+    withdraw(id, reason);
+  }
+  return batches;
 }
 
 // Closing the connection has withdrawn them, so those that are left are with the driver.

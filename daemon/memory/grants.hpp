@@ -41,6 +41,7 @@ struct Order {
   bool wait = true;
   // For a named segment: the client that asked for the growth.
   std::optional<ClientId> on_behalf_of;
+  bool regains = false;
   // Of the first try, and the next, if the driver has refused what an earlier order was for.
   std::optional<std::pair<TimePoint, TimePoint>> tries;
   // Follows each change to the owner's charge, and comes before the driver is called: a daemon that
@@ -48,6 +49,9 @@ struct Order {
   std::function<Result<>()> record = [] { return Result<>{}; };
   std::function<void(Outcome)> then;
 };
+
+// The answer to a Grow of a paused process, which asks again once it is awake.
+inline Error job_is_paused() { return {Status::interrupted, "The job is paused."}; }
 
 enum class OrderId : uint64_t {};
 
@@ -60,6 +64,8 @@ class Grants {
   Result<OrderId> place(Order order);
   // Ends it now or, if the driver is at work on it, spares that a second try.
   void withdraw(OrderId id, const Error& reason);
+  // All of the owner's that wait for memory. Gives what they were for.
+  std::vector<Batch> withdraw_queued(ClientId owner, const Error& reason);
   // The owner's chunks are disowned, so its orders will have no outcome.
   void abandon(ClientId owner);
 

@@ -19,6 +19,7 @@ PrivateSegments::PrivateSegments(Scheduler& scheduler, Dispatcher& dispatcher, A
   dispatcher.add(this, &PrivateSegments::open);
   dispatcher.add(this, &PrivateSegments::close);
   dispatcher.add(this, &PrivateSegments::grow);
+  dispatcher.add(this, &PrivateSegments::regain);
   dispatcher.add(this, &PrivateSegments::take_back);
   dispatcher.add(this, &PrivateSegments::refuse_oversize);
   roster.client_absent.add([this](const Client& client) { on_absent(client); });
@@ -62,6 +63,12 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
   }
   TRY_VALUE(chunks,
             read_chunks(grow.chunks, max_message_chunks, devices_[device].info().granularity));
+  // It was sent as the gate closed.
+  const Slumber::Phase phase = roster_.job(client->job).slumber.phase;
+  if (client->slumber && client->slumber->stage != PauseStage::running &&
+      phase != Slumber::Phase::waking && phase >= Slumber::Phase::leaving) {
+    return job_is_paused();
+  }
   // Its segment may be from an earlier daemon's time.
   note_heap(*client, device);
   if (roster_.job(client->job).options.takes_turns()) {
@@ -83,6 +90,40 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
           [this, growth](Outcome outcome) {
             growth.answer(std::move(outcome), devices_, explainer_, scheduler_.now());
           },
+  }));
+  return {};
+}
+
+// The process tries again for ever, so no refusal is a failure.
+Result<> PrivateSegments::regain(const Reply& reply, const wire::RegainT& regain) {
+  TRY_VALUE(place, roster_.client_on(reply.session(), regain.device));
+  const auto [client, device] = place;
+  TRY_VALUE(chunks,
+            read_chunks(regain.chunks, max_message_fds, devices_[device].info().granularity));
+  const Batch batch{device, ChunkKind::of_client, std::move(chunks)};
+  const JobOnDevice& own = arbiter_.ledger().job_on(client->job, device);
+  if (!own.waking) return error(Status::denied, "The daemon has yet to find room for it.");
+  note_heap(*client, device);
+  const auto answer = [reply, bytes = batch.bytes()](Outcome outcome) {
+    if (auto* made = std::get_if<outcome::Granted>(&outcome)) {
+      return reply.send(granted(std::move(made->fds)));
+    }
+    if (const auto* not_made = std::get_if<outcome::NotMade>(&outcome)) {
+      return reply.send(not_made->failure);
+    }
+    const auto* failure = std::get_if<Error>(&outcome);
+    reply.send(failure != nullptr
+                   ? *failure
+                   : error(Status::out_of_memory,
+                           "A program outside the pool has taken the room for {} of it.", bytes));
+  };
+  TRY(grants_.place({
+      .reply = reply,
+      .owner = client->id,
+      .batches = {batch},
+      .regains = true,
+      .record = [this, id = client->id] { return leases_.write(roster_.client(id)); },
+      .then = answer,
   }));
   return {};
 }

@@ -17,6 +17,7 @@ class PrivateSegments {
   Result<> open(const Reply& reply, const wire::OpenSegmentT& open);
   void close(Session& session, const wire::CloseSegmentT& close);
   Result<> grow(const Reply& reply, const wire::GrowT& grow);
+  Result<> regain(const Reply& reply, const wire::RegainT& regain);
   void take_back(Session& session, const wire::ReturnT& returned);
   Result<> refuse_oversize(const Reply& reply, const wire::OversizeT& oversize);
 

@@ -99,9 +99,6 @@ Quotas::Census Quotas::excess(const Census& census, const Footprint& more) const
                   excess_of(own.chunks, more.chunks, max_named_chunks_per_user)}};
 }
 
-Bytes Quotas::pinned_limit() const {
-  return policy_.pinned_limit.of(
-      Bytes{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))});
-}
+Bytes Quotas::pinned_limit() const { return policy_.pinned_limit.of(machine_memory()); }
 
 }  // namespace vrampool

@@ -50,10 +50,20 @@ struct Yield {
 struct TurnEnded {
   ClientId client;
 };
+struct Pause {
+  JobId job;
+  JobId asker;
+  // False in a deadlock.
+  bool if_idle;
+};
+// Its memory is promised.
+struct Wake {
+  JobId job;
+};
 }  // namespace action
 
-using Action =
-    std::variant<action::Grant, action::Full, action::Refuse, action::Admit, action::Begin,
-                 action::Reclaim, action::Drop, action::Yield, action::TurnEnded>;
+using Action = std::variant<action::Grant, action::Full, action::Refuse, action::Admit,
+                            action::Begin, action::Reclaim, action::Drop, action::Yield,
+                            action::TurnEnded, action::Pause, action::Wake>;
 
 }  // namespace vrampool

@@ -92,9 +92,16 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
   bool by_reclaim = allowed;
   bool by_caches = allowed;
   bool by_yield = allowed;
+  bool by_pause = allowed && sleepers_.any();
   Duration grace = allowed ? driver_patience : 0s;
   std::vector<std::pair<Round*, Bytes>> shortfalls;
   std::map<DeviceId, Bytes> dues;
+  const auto plea_for = [&](Bytes missing, Round& round) {
+    return Sleepers::Plea{
+        .job = job,
+        .missing = missing.beyond(reclaimer_.reclaimable(job, Donors::other_jobs, round)),
+        .is_late = now - reclaim_patience >= admission.deadline};
+  };
   for (Round& round : rounds) {
     const DeviceId device = round.device;
     if (!allowed || !rise(admission, device)) continue;
@@ -112,6 +119,8 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     }
     if (!missing) continue;
     by_reclaim = by_reclaim && reclaimer_.reclaimable(job, Donors::other_jobs, round) >= missing;
+    by_pause = by_pause && (!plea_for(missing, round).missing ||
+                            sleepers_.could_make_room(plea_for(missing, round), round));
     by_caches = by_caches && ledger_.cached(device) >= missing;
     if (by_yield && turns_.freed_by_yields(job, round) < missing) {
       by_yield = false;
@@ -131,14 +140,16 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     return true;
   }
   if (by_reclaim) grace = std::max(grace, reclaim_patience);
-  if (!by_caches && now - grace >= admission.deadline) {
+  by_pause = by_pause && !by_reclaim;
+  if (!by_caches && !by_pause && now - grace >= admission.deadline) {
     actions_.emplace_back(action::Refuse{admission.ticket, Cause::guarantee});
     return true;
   }
-  walk_at_ = std::min(walk_at_, by_yield ? now : admission.deadline);
+  walk_at_ = std::min(walk_at_, by_yield || by_pause ? now : admission.deadline);
   for (const auto& [round, missing] : shortfalls) {
-    if (by_reclaim) {
+    if (by_reclaim || by_pause) {
       reclaimer_.reclaim_in_order(job, Donors::other_jobs, missing, *round);
+      if (by_pause) sleepers_.make_room(plea_for(missing, *round), *round);
     } else if (by_yield) {
       round->want_yields(missing);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/policy/guarantees.hpp"
+#include "daemon/policy/sleepers.hpp"
 #include "daemon/policy/turn_giver.hpp"
 
 namespace vrampool {
@@ -23,11 +24,12 @@ namespace policy {
 // may have changed, and a walk is linear.
 class Admissions {
  public:
-  Admissions(const Ledger& ledger, Reclaimer& reclaimer, const TurnGiver& turns,
+  Admissions(const Ledger& ledger, Reclaimer& reclaimer, const TurnGiver& turns, Sleepers& sleepers,
              Guarantees& guarantees, std::vector<Action>& actions)
       : ledger_(ledger),
         reclaimer_(reclaimer),
         turns_(turns),
+        sleepers_(sleepers),
         guarantees_(guarantees),
         actions_(actions),
         devices_(ledger.device_count()) {}
@@ -79,6 +81,7 @@ class Admissions {
   const Ledger& ledger_;
   Reclaimer& reclaimer_;
   const TurnGiver& turns_;
+  Sleepers& sleepers_;
   Guarantees& guarantees_;
   std::vector<Action>& actions_;
   std::vector<Admission> queue_;

@@ -5,6 +5,7 @@ namespace vrampool {
 // ---- Decisions
 
 std::vector<Action> Arbiter::decide(TimePoint now) {
+  sleepers_.begin_decision();
   // Each further pass follows the end of a turn or the answer to a request, so there are few.
   while (serve_all(now)) {
   }
@@ -14,13 +15,15 @@ std::vector<Action> Arbiter::decide(TimePoint now) {
   return std::exchange(actions_, {});
 }
 
-// Guarantees go first, then contexts, then requests. True if what waits must be looked at again.
+// Guarantees go first, then contexts, wakes and requests. True if what waits must be looked at
+// again.
 bool Arbiter::serve_all(TimePoint now) {
   rounds_.clear();
   for (const DeviceId device : ledger_.devices()) rounds_.push_back({device, now});
   guarantees_.serve(rounds_);
   admissions_.serve(rounds_, now);
   starts_.serve(rounds_, now);
+  wakes_.serve(rounds_);
   bool turn_ended = false;
   for (policy::Round& round : rounds_) {
     if (round.clears_for_start) headroom_.end_rest(round.device);
@@ -35,7 +38,8 @@ bool Arbiter::serve_all(TimePoint now) {
 }
 
 bool Arbiter::contended(DeviceId device) const {
-  return requests_.any_waits(device) || admissions_.any_waits(device) || starts_.any_waits(device);
+  return requests_.any_waits(device) || admissions_.any_waits(device) ||
+         starts_.any_waits(device) || wakes_.any_waits(device);
 }
 
 bool Arbiter::wants_hints(DeviceId device) const {
@@ -94,6 +98,8 @@ void Arbiter::set_terms(JobId job, Terms terms) {
 
 void Arbiter::remove_job(JobId job) {
   admissions_.drop(job);
+  wakes_.end(job);
+  sleepers_.remove_job(job);
   guarantees_.remove_job(job);
   precedence_.remove_job(job);
   outlook_.remove_job(job);
@@ -214,6 +220,22 @@ void Arbiter::on_step(ClientId client, Bytes busy, Bytes peak_busy, bool yielded
 void Arbiter::on_yield(ClientId client, Bytes busy, Bytes peak_busy, TimePoint now) {
   paces_.on_steps(client, 0, busy, peak_busy, now);
   turns_.on_step(client, /*yielded=*/true, now);
+  check();
+}
+
+// ---- Pauses
+
+void Arbiter::set_sleeper(JobId job, std::optional<Sleeper> sleeper) {
+  if (!sleeper) return sleepers_.remove_job(job);
+  // A claim would keep the room that the pause has made.
+  if (sleeper->phase == Sleeper::Phase::away) {
+    for (const ClientId client : ledger_.job(job).clients) turns_.end(client);
+  }
+  sleepers_.set(job, std::move(*sleeper));
+}
+
+void Arbiter::end_wake(JobId job) {
+  wakes_.end(job);
   check();
 }
 

@@ -7,6 +7,7 @@
 
 #include "daemon/policy/outlook.hpp"
 #include "daemon/policy/stall_breaker.hpp"
+#include "daemon/policy/wakes.hpp"
 
 namespace vrampool {
 
@@ -55,6 +56,13 @@ class Arbiter {
   void on_yield(ClientId client, Bytes busy, Bytes peak_busy, TimePoint now);
   void set_ties(Ties ties) { graph_.set_ties(std::move(ties)); }
 
+  void set_pause_rules(PauseRules rules) { sleepers_.set_rules(rules); }
+  // Unset for a job that cannot be paused.
+  void set_sleeper(JobId job, std::optional<Sleeper> sleeper);
+  // It is answered by an action::Wake, whose promise lasts until end_wake().
+  void on_wake(Wake wake) { wakes_.add(std::move(wake)); }
+  void end_wake(JobId job);
+
   // What an earlier daemon granted, whether or not it fits now.
   void restore_held(ClientId client, DeviceId device, Bytes held);
   void restore_guarantee(JobId job, DeviceId device, Bytes guarantee);
@@ -98,6 +106,8 @@ class Arbiter {
   // What the daemon should hold for eager guarantees.
   Bytes ballast(DeviceId device) const { return starts_.ballast(device); }
   const std::vector<Start>& starts() const { return starts_.queue(); }
+  const policy::Sleepers& sleepers() const { return sleepers_; }
+  const policy::Wakes& wakes() const { return wakes_; }
   const std::vector<Waiter>& waiters(DeviceId device) const { return requests_.on(device); }
   const std::vector<Admission>& admissions() const { return admissions_.queue(); }
   const std::set<ClientId>& turn_holders(DeviceId device) const { return turns_.holders(device); }
@@ -130,22 +140,24 @@ class Arbiter {
   policy::Berths berths_{ledger_};
   policy::Reclaimer reclaimer_{ledger_, actions_};
   policy::TurnGiver turns_{ledger_, requests_, paces_, pulses_, learners_, reclaimer_, actions_};
+  policy::Sleepers sleepers_{ledger_, requests_, reclaimer_, turns_, actions_};
+  policy::Wakes wakes_{ledger_, reclaimer_, turns_, sleepers_, actions_};
   policy::Courtesy courtesy_{ledger_, requests_, paces_, pulses_, learners_, turns_};
   policy::Guarantees guarantees_{ledger_, reclaimer_};
-  policy::Admissions admissions_{ledger_, reclaimer_, turns_, guarantees_, actions_};
+  policy::Admissions admissions_{ledger_, reclaimer_, turns_, sleepers_, guarantees_, actions_};
   policy::Precedence precedence_{ledger_, admissions_};
   policy::TurnQueue turn_queue_{ledger_,    requests_, paces_,    learners_,  berths_,
                                 reclaimer_, turns_,    courtesy_, precedence_};
   policy::RoomForPeaks peaks_{ledger_, requests_, paces_, learners_, berths_, turns_};
-  policy::Starts starts_{ledger_, berths_, reclaimer_, turns_, peaks_, actions_};
+  policy::Starts starts_{ledger_, berths_, reclaimer_, turns_, sleepers_, peaks_, actions_};
   policy::Headroom headroom_{ledger_, berths_, reclaimer_, starts_};
   policy::VainWaits vain_waits_{ledger_, requests_, reclaimer_, turns_};
   policy::Granter granter_{ledger_,    requests_,   paces_,      pulses_,     berths_,
                            reclaimer_, turns_,      turn_queue_, guarantees_, precedence_,
-                           headroom_,  vain_waits_, actions_};
+                           headroom_,  vain_waits_, sleepers_,   actions_};
   policy::WaitGraph graph_{ledger_, requests_, reclaimer_, turn_queue_};
-  policy::StallBreaker stalls_{ledger_,     requests_,   learners_, reclaimer_, turns_,
-                               turn_queue_, precedence_, headroom_, granter_,   graph_};
+  policy::StallBreaker stalls_{ledger_,     requests_, learners_, reclaimer_, turns_,   turn_queue_,
+                               precedence_, headroom_, granter_,  graph_,     sleepers_};
   policy::Outlook outlook_{ledger_, requests_, reclaimer_};
 };
 

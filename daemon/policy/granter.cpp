@@ -31,7 +31,28 @@ std::pair<Granter::Remedy, Bytes> Granter::remedy_for(const Waiter& waiter, Roun
   if (!in_vain && ledger_.cached(waiter.device) >= missing)
     return {Remedy::cached_segments, missing};
   if (headroom_.may_overdraw(waiter, missing)) return {Remedy::headroom, missing};
+  if (!in_vain && sleepers_.any() &&
+      sleepers_.could_make_room(plea_of(waiter, missing, round), round)) {
+    return {Remedy::idle_jobs, missing};
+  }
   return {round.now < deadline + grace ? Remedy::wait : Remedy::error, missing};
+}
+
+// Even a job whose `wait` is 0 sees a pause out, once that has begun.
+Sleepers::Plea Granter::plea_of(const Waiter& waiter, Bytes missing, Round& round) const {
+  return {.job = waiter.blocked_job,
+          .missing = missing.beyond(reclaimer_.reclaimable(waiter.job, Donors::all, round) +
+                                    ledger_.device(waiter.device).returning()),
+          .is_late = round.now >= deadline_of(waiter) + reclaim_patience};
+}
+
+// A job that has declared its peak queues until all of that would fit.
+void Granter::make_room_for_peak(const Waiter& waiter, Round& round) {
+  if (!sleepers_.any() || !waiter.wait || ledger_.terms(waiter.job).courtesy) return;
+  const Bytes missing = ledger_.shortfall(waiter.job, waiter.device, turn_queue_.high_mark(waiter));
+  sleepers_.make_room(
+      {.job = waiter.job, .missing = missing.beyond(turns_.freed_by_yields(waiter.job, round))},
+      round);
 }
 
 // A turn that is handed on gives memory as surely as a reclaim, so even a counter waits for that.
@@ -75,6 +96,12 @@ bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
     case Remedy::cached_segments:
       reclaimer_.reclaim_in_order(waiter.job, Donors::caches, missing, round);
       return false;
+    case Remedy::idle_jobs: {
+      const Sleepers::Plea plea = plea_of(waiter, missing, round);
+      reclaimer_.reclaim_in_order(waiter.job, Donors::all, missing, round);
+      sleepers_.make_room(plea, round);
+      return false;
+    }
     case Remedy::wait:
       // Nobody is made to wait for the driver but those who must.
       if (!round.blocked_at && missing > ledger_.device(waiter.device).returning()) {
@@ -129,6 +156,7 @@ bool Granter::serve_next(Round& round) {
       if (serve_over_cap(waiter, *cap, round)) return true;
     } else if (waiter.for_turn) {
       if (&waiter == next_for_turn && turn_queue_.serve(waiter, round)) return true;
+      make_room_for_peak(waiter, round);
     } else if (serve_under_caps(waiter, round)) {
       return true;
     }
@@ -172,6 +200,7 @@ void Granter::answer_those_that_do_not_wait(const Round& round) {
 // ---- Caps
 
 std::optional<Granter::Cap> Granter::exceeded_cap(const Waiter& waiter) const {
+  if (waiter.regains) return std::nullopt;
   const JobId job = waiter.job;
   const DeviceId device = waiter.device;
   const Bytes under_size = ledger_.device(device).size.beyond(ledger_.job_on(job, device).held);
@@ -212,7 +241,7 @@ bool Granter::grant_in_order(const Waiter& waiter, Round& round) {
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
   const bool promised = own.held + waiter.bytes <= own.promised() + guarantees_.drawable(waiter);
   const bool late = waiter.wait && round.now >= waiter.since + ledger_.wait_of(waiter.client);
-  if (const Admission* ahead = precedence_.ahead_of(waiter)) {
+  if (const Admission* ahead = waiter.regains ? nullptr : precedence_.ahead_of(waiter)) {
     if (!late) {
       requests_.note_withheld(waiter, round.now);
       return false;
@@ -240,7 +269,8 @@ Bytes Granter::in_kept_room(const Waiter& waiter) const {
   const DeviceAccount& totals = ledger_.device(waiter.device);
   const JobOnDevice& own = ledger_.job_on(waiter.job, waiter.device);
   const Bytes capacity = berths_.capacity_after(waiter.device);
-  if (capacity == totals.capacity || own.guarantee_covers(waiter.bytes)) return 0_B;
+  if (capacity == totals.capacity || waiter.regains || own.guarantee_covers(waiter.bytes))
+    return 0_B;
   return (totals.committed + waiter.bytes - own.unused_guarantee()).beyond(capacity);
 }
 
@@ -282,6 +312,7 @@ void Granter::grant(const Waiter& waiter, TimePoint now) {
   pulses_.on_growth(taken.client, /*waited=*/taken.counted_to.has_value(), now);
   turns_.on_growth(taken.client);
   headroom_.on_growth(device, now);
+  sleepers_.on_growth(taken.blocked_job, now);
   actions_.emplace_back(action::Grant{taken.ticket});
 }
 

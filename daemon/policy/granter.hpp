@@ -3,6 +3,7 @@
 
 #include "daemon/policy/headroom.hpp"
 #include "daemon/policy/precedence.hpp"
+#include "daemon/policy/sleepers.hpp"
 #include "daemon/policy/turn_queue.hpp"
 #include "daemon/policy/vain_waits.hpp"
 
@@ -13,7 +14,7 @@ class Granter {
   Granter(Ledger& ledger, PendingRequests& requests, Paces& paces, Pulses& pulses,
           const Berths& berths, Reclaimer& reclaimer, TurnGiver& turns, TurnQueue& turn_queue,
           Guarantees& guarantees, Precedence& precedence, Headroom& headroom, VainWaits& vain_waits,
-          std::vector<Action>& actions)
+          Sleepers& sleepers, std::vector<Action>& actions)
       : ledger_(ledger),
         requests_(requests),
         paces_(paces),
@@ -26,6 +27,7 @@ class Granter {
         precedence_(precedence),
         headroom_(headroom),
         vain_waits_(vain_waits),
+        sleepers_(sleepers),
         actions_(actions) {}
 
   // Answers every request that can be. `round` goes on to show what keeps the others waiting.
@@ -51,6 +53,7 @@ class Granter {
     // Once idle chunks have been waited for in vain.
     cached_segments,
     headroom,
+    idle_jobs,
     wait,
     error
   };
@@ -64,6 +67,8 @@ class Granter {
 
   // With the bytes that are missing for it.
   std::pair<Remedy, Bytes> remedy_for(const Waiter& waiter, Round& round) const;
+  Sleepers::Plea plea_of(const Waiter& waiter, Bytes missing, Round& round) const;
+  void make_room_for_peak(const Waiter& waiter, Round& round);
   TimePoint deadline_with_yields(const Waiter& waiter, Round& round) const;
   bool would_drop_in_vain(const Waiter& waiter, TimePoint now) const;
   // These give true once they have changed the queue or the ledger.
@@ -95,6 +100,7 @@ class Granter {
   Precedence& precedence_;
   Headroom& headroom_;
   VainWaits& vain_waits_;
+  Sleepers& sleepers_;
   std::vector<Action>& actions_;
 };
 

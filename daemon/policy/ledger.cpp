@@ -139,6 +139,10 @@ void Ledger::set_claim(JobId id, DeviceId device, Bytes claim) {
   });
 }
 
+void Ledger::set_waking(JobId id, DeviceId device, Bytes waking) {
+  update(id, device, [&](JobOnDevice& job) { job.waking = waking; });
+}
+
 void Ledger::remove_job(JobId id) {
   for (const DeviceId device : ids_) {
     update(id, device, [](JobOnDevice& job) { job = {}; });

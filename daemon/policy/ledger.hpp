@@ -69,6 +69,8 @@ struct JobOnDevice {
   Bytes credit_beside_heaps;
   Bytes guarantee;  // as far as it has been admitted
   Bytes claim;
+  // What it will hold once it is awake.
+  Bytes waking;
   // No charge: only the jobs that take turns keep out of it.
   Bytes courtesy_claim;
   bool eager = false;
@@ -76,7 +78,7 @@ struct JobOnDevice {
   Bytes most_held;
   Activity activity;
 
-  Bytes promised() const { return std::max(guarantee, claim); }
+  Bytes promised() const { return std::max({guarantee, claim, waking}); }
   Bytes charge() const { return std::max(held, promised()); }
   Bytes claimed() const { return std::max(charge(), courtesy_claim); }
   // The charge outside a turn.
@@ -209,6 +211,7 @@ class Ledger {
   void lower_guarantee(JobId id, DeviceId device, Bytes by);
   // Of the kind that its terms say.
   void set_claim(JobId id, DeviceId device, Bytes claim);
+  void set_waking(JobId id, DeviceId device, Bytes waking);
   void set_cached(JobId id, std::optional<TimePoint> since) { jobs_.at(id).cached_since = since; }
   // It has no client left.
   void remove_job(JobId id);

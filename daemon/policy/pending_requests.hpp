@@ -17,6 +17,8 @@ struct Request {
   std::optional<ClientId> on_behalf_of;
   // The driver had no memory for it. It keeps its place until then, and holds up nobody.
   TimePoint not_before;
+  // For a chunk that a pause has given back. It needs no turn, and is under no cap.
+  bool regains = false;
 };
 
 struct Waiter : Request {

@@ -9,14 +9,16 @@
 
 namespace vrampool::policy {
 
-// One walk past all that waits on a device, in order: admissions, starts and then requests. It
-// carries what the earlier ones mean for the later ones.
+// One walk past all that waits on a device, in order: admissions, starts, wakes and then
+// requests. It carries what the earlier ones mean for the later ones.
 struct Round {
   DeviceId device{};
   TimePoint now;
 
   // Memory is on its way back for an earlier request, and nobody else may take it.
   bool reclaiming = false;
+  // Jobs are being paused for one.
+  bool pausing = false;
   // The priority of the first request that cannot be served.
   std::optional<int> blocked_at;
   // How much the end of turns must free for something that waits.

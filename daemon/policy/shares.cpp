@@ -40,7 +40,7 @@ Bytes Shares::relief() const {
   Bytes sum;
   for (const JobId job : ledger_.device(device_).holders) {
     const JobOnDevice& now = ledger_.job_on(job, device_);
-    sum += now.charge() - std::max({now.held, now.claim, now.guarantee - excess(job)});
+    sum += now.charge() - std::max({now.held, now.claim, now.waking, now.guarantee - excess(job)});
   }
   return sum;
 }

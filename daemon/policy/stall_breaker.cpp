@@ -10,8 +10,9 @@ bool StallBreaker::break_stall(Rounds& rounds, TimePoint now) {
     return true;
   }
   const Waiters knot = graph_.deadlock(rounds);
-  return waive_a_courtesy(knot, rounds) || fail_one(knot, now) ||
-         run_for_its_context(stalled, rounds);
+  if (waive_a_courtesy(knot, rounds)) return true;
+  return !pause_for_one(knot, rounds) &&
+         (fail_one(knot, now) || run_for_its_context(stalled, rounds));
 }
 
 // ---- At a standstill, the rules of order give way.
@@ -176,6 +177,28 @@ bool StallBreaker::run_for_its_context(const Waiters& stalled, Rounds& rounds) {
            !totals.card.foreign && !totals.returning() && !lack_for_step(*each);
   });
   return waiter != stalled.end() && start_best({*waiter}, rounds[number((*waiter)->device)]);
+}
+
+// The highest priority goes on, and then the oldest job. Those outside the knot may yet end.
+bool StallBreaker::pause_for_one(Waiters knot, Rounds& rounds) {
+  if (!sleepers_.any()) return false;
+  std::set<JobId> stuck;
+  for (const ClientId client : graph_.blocked_by(knot)) stuck.insert(ledger_.job_of(client));
+  std::erase_if(knot, [](const Waiter* waiter) { return waiter->for_turn; });
+  std::ranges::sort(knot, {}, [&](const Waiter* waiter) {
+    return std::tuple{-ledger_.terms(waiter->job).priority, waiter->blocked_job, waiter->ticket};
+  });
+  return std::ranges::any_of(knot, [&](const Waiter* waiter) {
+    Round& round = rounds[number(waiter->device)];
+    Bytes may_come;
+    for (const JobId job : ledger_.device(round.device).holders) {
+      const bool stays = stuck.contains(job) || ledger_.terms(job).named || sleepers_.is_away(job);
+      may_come += stays ? reclaimer_.idle(job, round) : ledger_.job_on(job, round.device).charge();
+    }
+    const Bytes missing = granter_.shortfall(*waiter).beyond(may_come);
+    return sleepers_.make_room({.job = waiter->blocked_job, .missing = missing, .stuck = &stuck},
+                               round);
+  });
 }
 
 // Only a real allocation fails, never a place in the queue: that of the lowest priority, and then

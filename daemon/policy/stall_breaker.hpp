@@ -11,7 +11,7 @@ class StallBreaker {
   StallBreaker(Ledger& ledger, const PendingRequests& requests, const Learners& learners,
                const Reclaimer& reclaimer, const TurnGiver& turns, TurnQueue& turn_queue,
                const Precedence& precedence, const Headroom& headroom, Granter& granter,
-               const WaitGraph& graph)
+               const WaitGraph& graph, Sleepers& sleepers)
       : ledger_(ledger),
         requests_(requests),
         learners_(learners),
@@ -21,7 +21,8 @@ class StallBreaker {
         precedence_(precedence),
         headroom_(headroom),
         granter_(granter),
-        graph_(graph) {}
+        graph_(graph),
+        sleepers_(sleepers) {}
 
   // Tries everything else before it fails a request. True if it changed something.
   bool break_stall(Rounds& rounds, TimePoint now);
@@ -39,6 +40,9 @@ class StallBreaker {
   bool waive_a_courtesy(const Waiters& knot, Rounds& rounds);
   bool run_for_its_context(const Waiters& stalled, Rounds& rounds);
   bool fail_one(Waiters knot, TimePoint now);
+
+  // True if a pause is under way that will let one of them go on.
+  bool pause_for_one(Waiters knot, Rounds& rounds);
 
   bool is_any_taker_at_work(const Round& round) const;
   bool holds_anything(const Waiter& waiter) const;
@@ -59,6 +63,7 @@ class StallBreaker {
   const Headroom& headroom_;
   Granter& granter_;
   const WaitGraph& graph_;
+  Sleepers& sleepers_;
 };
 
 }  // namespace vrampool::policy

@@ -87,7 +87,8 @@ bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
   if (!clearing) start.clearing_since.reset();
   const bool patient = clearing && now < *start.clearing_since + reclaim_patience;
   const TimePoint deadline = start.since + ledger_.terms(job).wait;
-  const bool late = !queues && now >= deadline + (clearing ? reclaim_patience : grace);
+  const bool pausing = !ready && !clearing && pause_for(start, rounds, deadline);
+  const bool late = !queues && !pausing && now >= deadline + (clearing ? reclaim_patience : grace);
   const bool goes = late || (ready && !patient);
 
   for (const auto& [device, prospect, lack] : prospects) {
@@ -108,6 +109,19 @@ bool Starts::serve(Start& start, Rounds& rounds, TimePoint now) {
   }
   if (goes) actions_.emplace_back(action::Begin{start.ticket});
   return goes;
+}
+
+// On the first of its GPUs where that makes room for its context.
+bool Starts::pause_for(const Start& start, Rounds& rounds, TimePoint deadline) {
+  const JobId job = ledger_.job_of(start.client);
+  return sleepers_.any() && std::ranges::any_of(start.devices, [&](DeviceId device) {
+           Round& round = rounds[number(device)];
+           const Bytes idle = reclaimer_.reclaimable(job, Donors::any_unguaranteed, round);
+           return sleepers_.make_room({.job = job,
+                                       .missing = lack_for_context(job, device).beyond(idle),
+                                       .is_late = round.now >= deadline + reclaim_patience},
+                                      round);
+         });
 }
 
 Starts::Prospect Starts::prospect_of(const Start& start, Round& round) const {

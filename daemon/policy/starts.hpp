@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/policy/room_for_peaks.hpp"
+#include "daemon/policy/sleepers.hpp"
 
 namespace vrampool {
 
@@ -23,11 +24,12 @@ namespace policy {
 class Starts {
  public:
   Starts(const Ledger& ledger, Berths& berths, Reclaimer& reclaimer, const TurnGiver& turns,
-         const RoomForPeaks& peaks, std::vector<Action>& actions)
+         Sleepers& sleepers, const RoomForPeaks& peaks, std::vector<Action>& actions)
       : ledger_(ledger),
         berths_(berths),
         reclaimer_(reclaimer),
         turns_(turns),
+        sleepers_(sleepers),
         peaks_(peaks),
         actions_(actions) {}
 
@@ -49,6 +51,7 @@ class Starts {
   enum class Prospect : uint8_t { room, clearing, taken, full };
 
   bool serve(Start& start, Rounds& rounds, TimePoint now);
+  bool pause_for(const Start& start, Rounds& rounds, TimePoint deadline);
   Prospect prospect_of(const Start& start, Round& round) const;
   Bytes lack_for_context(JobId job, DeviceId device) const;
   // How much of that lack may stand, since cached segments could still make up for it in time.
@@ -60,6 +63,7 @@ class Starts {
   Berths& berths_;
   Reclaimer& reclaimer_;
   const TurnGiver& turns_;
+  Sleepers& sleepers_;
   const RoomForPeaks& peaks_;
   std::vector<Action>& actions_;
   std::vector<Start> queue_;

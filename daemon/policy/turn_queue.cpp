@@ -13,7 +13,7 @@ constexpr Duration seniority = 10s;
 // ---- Who is in the queue
 
 bool TurnQueue::needs_turn(const Waiter& waiter, Round& round) const {
-  if (!ledger_.takes_turns(waiter.client)) return false;
+  if (!ledger_.takes_turns(waiter.client) || waiter.regains) return false;
   if (ledger_.terms(waiter.job).turns == Turns::none) return courtesy_.needs_turn(waiter, round);
   return !has_turn(waiter) &&
          !ledger_.job_on(waiter.job, waiter.device).guarantee_covers(waiter.bytes);

@@ -88,6 +88,29 @@ class Adviser {
     return advice + ". A removed segment is freed when the last process closes it";
   }
 
+  // The longest idle of those that would have been enough.
+  std::string on_idle_job() const {
+    const JobSnapshot* idlest = nullptr;
+    Bytes gain;
+    if (refusal_.cause == Cause::oversize || snapshot_.backend != "cuda") return {};
+    for (const JobSnapshot& job : snapshot_.jobs) {
+      const auto there = std::ranges::find(job.devices, device_.uuid, &JobOnDeviceSnapshot::uuid);
+      if ((job.uid == refusal_.uid && job.name == refusal_.job) || there == job.devices.end() ||
+          there->guarantee || job.state == JobState::paused ||
+          job.inactive_for < (idlest != nullptr ? idlest->inactive_for : refusal_.pause_after)) {
+        continue;
+      }
+      const Bytes movable = there->usage.held.beyond(there->counted);
+      if (movable >= missing_) std::tie(idlest, gain) = std::pair{&job, movable};
+    }
+    if (idlest == nullptr) return {};
+    std::string obstacle = idlest->pause_obstacle;
+    if (obstacle.ends_with('.')) obstacle.pop_back();
+    return text(". Job {} of {} has been idle for {}, and a pause of it would free {}. {}",
+                quote(idlest->name), idlest->user, idlest->inactive_for, gain,
+                obstacle.empty() ? "Its owner can run `vrampool pause`" : obstacle);
+  }
+
   std::string on_trapped(Bytes trapped) const {
     if (trapped < missing_) return {};
     return text(". The job has {} trapped between its live blocks: make those that last first",
@@ -116,8 +139,10 @@ std::string advise(const RefusedJob& refusal, const Snapshot& snapshot, const Us
   if (refusal.cause == Cause::guarantee) {
     return "ask for less, or start the job with `vrampool run`, which queues until there is room";
   }
-  if (!refusal.segment.empty()) return adviser.for_segment() + adviser.on_other_memory();
-  return adviser.for_job() + adviser.on_other_memory() + adviser.on_trapped(own.trapped());
+  if (!refusal.segment.empty())
+    return adviser.for_segment() + adviser.on_idle_job() + adviser.on_other_memory();
+  return adviser.for_job() + adviser.on_idle_job() + adviser.on_other_memory() +
+         adviser.on_trapped(own.trapped());
 }
 
 }  // namespace vrampool

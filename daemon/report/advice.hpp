@@ -22,6 +22,7 @@ struct RefusedJob : Refusal {
   // It did not wait, since an earlier request had done so in vain.
   bool spared_a_wait = false;
   bool is_counted = false;
+  Duration pause_after{};
 };
 
 // One or more sentences, with no last full stop. `own` is the job's usage on the device.

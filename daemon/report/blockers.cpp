@@ -1,6 +1,7 @@
 #include "daemon/report/blockers.hpp"
 
 #include "base/text.hpp"
+#include "daemon/jobs/pausable.hpp"
 
 namespace vrampool {
 
@@ -57,6 +58,54 @@ std::string Blockers::of_queued(const Waiter& waiter) const {
   return text("Queued for a turn on {}, behind {}{}.", label_of(device),
               name_of(ledger_.client(*running.begin()).job),
               running.size() > 1 ? text(" and {} more", running.size() - 1) : "");
+}
+
+std::string Blockers::of(const Job& job) const {
+  Bytes moved;
+  Bytes pinned;
+  for (const Client* client : gated_clients(job, roster_, ledger_)) {
+    moved += client->slumber->host;
+    for (const auto& [device, bytes] : client->slumber->pinned) pinned += bytes;
+  }
+  Bytes counted;
+  for (const JobOnDevice& there : ledger_.job(job.id).on_devices) counted += there.credit;
+  Bytes named;
+  for (const auto& [id, segment] : catalog_.segments()) {
+    const auto is_its = [&](const auto& each) { return ledger_.job_of(each.first) == job.id; };
+    if (std::ranges::none_of(segment.attachments, is_its)) continue;
+    for (const Bytes held : ledger_.client(segment.account).held) named += held;
+  }
+  std::string stays;
+  for (const auto& [bytes, kind] : {std::pair{counted, "counted"},
+                                    {pinned, "lent or exported"},
+                                    {named, "in named segments"}}) {
+    if (bytes) stays += text("{}{} {}", stays.empty() ? " What cannot move: " : ", ", bytes, kind);
+  }
+
+  const Slumber& slumber = job.slumber;
+  const auto wake = std::ranges::find(arbiter_.wakes().queue(), job.id, &Wake::job);
+  const std::string next = wake != arbiter_.wakes().queue().end()    ? of(*wake)
+                           : slumber.phase == Slumber::Phase::waking ? "It is waking."
+                           : slumber.held ? "It stays so until `vrampool resume`."
+                                          : "Its next GPU call wakes it.";
+  return text("Paused {}, with {} in host memory.{}{} {}{}{}", slumber.figures.reason, moved, stays,
+              stays.empty() ? "" : ".", next, slumber.trouble.empty() ? "" : " ", slumber.trouble);
+}
+
+std::string Blockers::of(const Wake& wake) const {
+  for (const DeviceId device : devices_.list().ids()) {
+    const Bytes need = arbiter_.wakes().need(wake, device);
+    if (!need) continue;
+    if (ledger_.shortfall_of_growth(wake.job, device, need)) {
+      return text("To wake, it waits for {} on {}. {}", need, label_of(device),
+                  largest_holder(device, wake.job));
+    }
+    if (need > ledger_.under_user_cap(wake.job, device)) {
+      return text("To wake, it waits for {} under its user's cap of {} on {}.", need,
+                  ledger_.allowance(wake.job, device).user_limit, label_of(device));
+    }
+  }
+  return "It is next to wake.";
 }
 
 std::string Blockers::of(const Waits::Wait& wait) const {

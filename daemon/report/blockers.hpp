@@ -21,6 +21,10 @@ class Blockers {
   std::string of(const Admission& admission) const;
   std::string of(const Start& start) const;
   std::string of(const Waits::Wait& wait) const;
+  // For a job that is paused.
+  std::string of(const Job& job) const;
+  // "job 'train' of ada", or the same of a named segment.
+  std::string name_of(JobId job) const;
   // A clause on the queued guarantee whose room the job would take, or nothing.
   std::string guarantee_ahead(JobId job, DeviceId device, Bytes bytes) const;
   // Where a guarantee cannot be had, and a clause on why.
@@ -30,8 +34,8 @@ class Blockers {
 
  private:
   std::string of_queued(const Waiter& waiter) const;
+  std::string of(const Wake& wake) const;
   std::string largest_holder(DeviceId device, JobId except) const;
-  std::string name_of(JobId job) const;
   std::string label_of(DeviceId id) const { return devices_.list()[id].label(); }
 
   Scheduler& scheduler_;

@@ -66,7 +66,9 @@ std::string line_of(const Holder& holder) {
   if (holder.on_device->unused_guarantee) line += " that it has never used";
   if (holder.on_device->claim) line += text(", in a turn with {}", holder.on_device->claim);
   if (holder.job->priority != 0) line += text(", priority {}", holder.job->priority);
-  if (holder.job->state != JobState::running) line += ", waiting";
+  if (holder.job->state != JobState::running) {
+    line += holder.job->state == JobState::paused ? ", paused" : ", waiting";
+  }
   const auto& clients = holder.job->clients;
   const auto deaf = std::ranges::find_if(clients, &ClientSnapshot::ignores_reclaim);
   if (deaf != clients.end()) line += text("; pid {} ignores reclaim (is it stopped?)", deaf->pid);

@@ -64,7 +64,8 @@ Failures::Failure Failures::describe(const Refusal& refusal) {
                            (card.outside + card.returning).beyond(card.context * card.contexts),
                            blockers_.guarantee_ahead(job.id, refusal.device, refusal.asked),
                            arbiter_.was_spared_a_wait(client.id, refusal.device),
-                           is_counter};
+                           is_counter,
+                           roster_.policy().pause_after};
   std::string message = explain(refused, reporter_.snapshot());
   return {job.id,
           refusal.device,

@@ -1,5 +1,6 @@
 #include "daemon/report/reporter.hpp"
 
+#include "daemon/jobs/pausable.hpp"
 #include "daemon/queue/needs.hpp"
 
 namespace vrampool {
@@ -11,6 +12,7 @@ Snapshot Reporter::snapshot() {
   snapshot.backend = to_text(backend_);
   snapshot.metrics_address = metrics_address_;
   snapshot.uptime = now - started_;
+  snapshot.paused_capacity = roster_.policy().paused_capacity.of(machine_memory());
   snapshot.segments = segments();
   snapshot.segments_dropped = catalog_.drops();
   std::map<JobId, size_t> places;
@@ -117,8 +119,28 @@ JobSnapshot Reporter::describe(const Job& job, TimePoint now) {
           there.guarantee && !there.most_held && (has_chosen || snapshot.age >= long_inactive);
     }
   }
+  describe_pauses(job, snapshot, now);
   snapshot.inactive_for = std::max<Duration>(now - job.active_at, 0s);
   return snapshot;
+}
+
+void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint now) const {
+  const Slumber& slumber = job.slumber;
+  snapshot.pauses = slumber.figures_at(now);
+  if (!slumber.is_paused()) {
+    const Result<> able = check_pausable(job, roster_, ledger_);
+    snapshot.pause_obstacle = able ? slumber.trouble : able.error().message;
+    if (snapshot.pause_obstacle.empty() && now < slumber.spared_until) {
+      snapshot.pause_obstacle = text("It has just woken, and for {} more only `vrampool pause` pauses it.", slumber.spared_until - now);
+    }
+    return;
+  }
+  snapshot.state = JobState::paused;
+  snapshot.blocker = blockers_.of(job);
+  snapshot.blocked_for = now - slumber.paused_at;
+  for (const Client* client : gated_clients(job, roster_, ledger_)) {
+    snapshot.paused += client->slumber->host;
+  }
 }
 
 // With its twin, as one process.

@@ -31,6 +31,7 @@ class Reporter {
   DeviceSnapshot describe(DeviceId id, const std::vector<JobSnapshot>& jobs) const;
   std::vector<OutsiderSnapshot> outsiders_on(DeviceId id) const;
   JobSnapshot describe(const Job& job, TimePoint now);
+  void describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint now) const;
   ClientSnapshot describe(const Client& client, TimePoint now) const;
   Bytes managed_by(const Job& job, DeviceId device);
   JobOnDeviceSnapshot describe(const Job& job, DeviceId device);

@@ -1,5 +1,7 @@
 #include "daemon/system/config.hpp"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <fstream>
 #include <set>
@@ -67,6 +69,9 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
   if (key == "commit") return assign(policy.commit, parse_commit(value));
   if (key == "peak") return assign(policy.peak, parse_peak(value));
   if (key == "preload") return assign(policy.preload, parse_switch(value));
+  if (key == "pause") return assign(policy.pause, parse_pause(value));
+  if (key == "pause_after") return assign(policy.pause_after, parse_time_limit(value));
+  if (key == "paused_capacity") return assign(policy.paused_capacity, parse_memory(value));
   if (key == "wait") return assign(policy.wait, parse_time_limit(value));
   if (key == "idle_timeout") return assign(policy.idle_timeout, parse_time_limit(value));
   if (key == "admin_group") {
@@ -77,8 +82,9 @@ Result<> set(Config& config, const std::string& key, std::string_view value) {
       Status::invalid_argument,
       "there is no such key. The keys are socket, state_dir, history_file, backend, "
       "metrics_listen, "
-      "devices, capacity, headroom, pinned_limit, commit, peak, preload, wait, idle_timeout and "
-      "admin_group, and the tables [each_user] and [users.NAME].");
+      "devices, capacity, headroom, pinned_limit, commit, peak, preload, pause, pause_after, "
+      "paused_capacity, wait, idle_timeout and admin_group, and the tables [each_user] and "
+      "[users.NAME].");
 }
 
 Result<> set(Caps& caps, const std::string& key, std::string_view value) {
@@ -237,6 +243,10 @@ Caps PoolPolicy::caps_of(uid_t uid, const std::string& name, Bytes whole) const 
     own.in_doubt = true;
   }
   return own;
+}
+
+Bytes machine_memory() {
+  return Bytes{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))};
 }
 
 Result<Config> parse_config(std::string_view toml, const std::string& file_name) {

@@ -37,6 +37,10 @@ struct PoolPolicy {
   std::optional<Amount> peak = Amount{};
   // For a `vrampool run` that does not say.
   bool preload = false;
+  Pause pause = Pause::never;
+  Duration pause_after = 10s;
+  // Of the machine's memory, for all paused jobs together.
+  Amount paused_capacity{.share = 0.5};
   Duration wait = 60s;
   Duration idle_timeout = 60s;
   // By name or gid.
@@ -71,6 +75,9 @@ struct Config {
 
 constexpr const char* default_metrics_address = "127.0.0.1:9477";
 constexpr Bytes max_config_size = 1_MiB;
+
+// What a share of the machine's memory is of.
+Bytes machine_memory();
 
 // `file_name` is for messages.
 Result<Config> parse_config(std::string_view toml, const std::string& file_name);

@@ -49,8 +49,10 @@ vrampool_status vrampool_connect(const vrampool_options* options, vrampool_clien
     *out = nullptr;
     TRY_VALUE(chosen, options != nullptr ? Result<ClientOptions>{*options}
                                          : ClientOptions::from_environment());
+    auto gate = std::make_unique<Gate>();
+    chosen.gated = gate->exists();
     TRY_VALUE(connection, Connection::open(chosen));
-    *out = new vrampool_client{std::move(connection)};
+    *out = new vrampool_client{std::move(connection), std::move(gate)};
     return {};
   });
 }
@@ -163,6 +165,17 @@ vrampool_status vrampool_set_oom_handler(vrampool_client* client, int (*handler)
 
 vrampool_status vrampool_step(vrampool_client* client) {
   return guarded(client, [&] { return client->step(); });
+}
+
+vrampool_status vrampool_pause(vrampool_client* client) {
+  return guarded(client, [&] { return client->pause(); });
+}
+
+vrampool_status vrampool_resume(vrampool_client* client) {
+  return guarded(client, [&]() -> Result<> {
+    TRY(client->gate().pass());
+    return {};
+  });
 }
 
 vrampool_status vrampool_graph_pool_create(vrampool_client* client, vrampool_graph_pool* out) {

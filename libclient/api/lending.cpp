@@ -39,6 +39,8 @@ vrampool_status vrampool_lend(vrampool_client* client, int device, void* address
     TRY(check_cuda(*client));
     TRY_VALUE(heap, client->heap_of(device));
     const auto begin = reinterpret_cast<Address>(address);
+    const Result<Gate::Pass> pass = client->gate().pass();
+    if (!pass) return pass.error();
     const auto chunks =
         heap->with_heap([&](Heap& inner) { return chunks_under(inner, begin, bytes); });
     if (bytes == 0 || chunks.empty()) {
@@ -46,6 +48,7 @@ vrampool_status vrampool_lend(vrampool_client* client, int device, void* address
                    "The {} bytes at {:#x} do not lie in one live block of device {}.", bytes, begin,
                    device);
     }
+    heap->source().pin(begin, Bytes{bytes});
     wire::FetchT fetch{.device = client->connection().uuid(device),
                        .lender = client->connection().lease_name()};
     for (const ChunkPlace& chunk : chunks) {

@@ -25,8 +25,9 @@ Result<std::unique_ptr<Connection>> Connection::open(const ClientOptions& option
   return connection;
 }
 
-void Connection::start(Inbox::OnReclaim on_reclaim) {
+void Connection::start(Inbox::OnReclaim on_reclaim, Inbox::OnPause on_pause) {
   inbox_.on_reclaim(std::move(on_reclaim));
+  inbox_.on_pause(std::move(on_pause));
   thread_ = start_thread("vrampool-socket", [this] { run(); });
 }
 

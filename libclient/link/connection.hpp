@@ -19,8 +19,8 @@ class Connection {
   static Result<std::unique_ptr<Connection>> open(const ClientOptions& options);
   ~Connection() { stop(); }
 
-  // `on_reclaim` is called on the socket thread.
-  void start(Inbox::OnReclaim on_reclaim);
+  // Both are called on the socket thread.
+  void start(Inbox::OnReclaim on_reclaim, Inbox::OnPause on_pause = {});
   // After this, calls fail and nothing more is received. The lease lasts until destruction.
   void stop();
   // By this the daemon tells a program that was refused memory and failed from one that was

@@ -17,6 +17,8 @@ void Inbox::route(Received received) {
   const Message& message = received.message;
   if (const auto* reclaim = message.as<wire::ReclaimT>()) {
     if (on_reclaim_) on_reclaim_(reclaim->device, Bytes{reclaim->bytes});
+  } else if (const auto* order = message.as<wire::PauseOrderT>()) {
+    if (on_pause_) on_pause_(*order);
   } else if (const auto* recall = message.as<wire::RecallT>()) {
     answer(*recall);
   } else if (const auto* yield = message.as<wire::YieldT>()) {

@@ -11,13 +11,15 @@ namespace vrampool {
 // For the thread that receives. It never calls the driver.
 class Inbox {
  public:
-  // It must not block.
+  // Neither may block.
   using OnReclaim = std::function<void(const std::string& uuid, Bytes bytes)>;
+  using OnPause = std::function<void(const wire::PauseOrderT& order)>;
 
   Inbox(Channel& channel, Membership& membership, PoolTerms& terms, const KeptFds& kept_fds)
       : channel_(channel), membership_(membership), terms_(terms), kept_fds_(kept_fds) {}
 
   void on_reclaim(OnReclaim handler) { on_reclaim_ = std::move(handler); }
+  void on_pause(OnPause handler) { on_pause_ = std::move(handler); }
 
   // False if no message came in time. Fails if the socket has ended, or the Join was refused.
   Result<bool> dispatch_one(Duration patience);
@@ -31,6 +33,7 @@ class Inbox {
   PoolTerms& terms_;
   const KeptFds& kept_fds_;
   OnReclaim on_reclaim_;
+  OnPause on_pause_;
 };
 
 }  // namespace vrampool

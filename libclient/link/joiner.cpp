@@ -68,6 +68,7 @@ Result<> Joiner::enter(const Backend& backend, std::vector<std::string> starting
     wire::JoinT join;
     join.starting = std::move(starting);
     join.counter = is_counter_;
+    join.gated = is_gated_ && backend.kind() == BackendKind::cuda;
     holdings.declare(join, backend.devices());
     return membership_.ask_to_join(std::move(join));
   }));

@@ -13,6 +13,7 @@ class Joiner {
          Inbox& inbox)
       : socket_path_(options.socket),
         is_counter_(options.counter),
+        is_gated_(options.gated),
         channel_(channel),
         membership_(membership),
         terms_(terms),
@@ -33,6 +34,7 @@ class Joiner {
 
   const std::string socket_path_;
   const bool is_counter_;
+  const bool is_gated_;
   Channel& channel_;
   Membership& membership_;
   PoolTerms& terms_;

@@ -1,8 +1,11 @@
 #include "libclient/preload/driver.hpp"
 
+#include <link.h>
+
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <span>
 
 #include "libclient/preload/loader.hpp"
 #include "libclient/preload/switchboard.hpp"
@@ -80,6 +83,28 @@ bool bind(int mode) {
   return driver != nullptr;
 }
 
+// Unlike dladdr, this does not take the lock that a library's constructor runs under.
+bool is_in_driver(const void* function) {
+  struct Search {
+    uintptr_t addresses[2];
+    bool found = false;
+  } search{{reinterpret_cast<uintptr_t>(function),
+            reinterpret_cast<uintptr_t>(preload_real[*entry_named("cuInit")].load())}};
+  const auto visit = [](dl_phdr_info* object, size_t, void* context) {
+    Search& own = *static_cast<Search*>(context);
+    for (const auto& segment : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
+      const auto has = [&](uintptr_t address) {
+        return address - object->dlpi_addr - segment.p_vaddr < segment.p_memsz;
+      };
+      own.found |= segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0 &&
+                   has(own.addresses[0]) && has(own.addresses[1]);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(visit, &search);
+  return search.found;
+}
+
 void* next_after_export(Entry entry) {
   void* next = after_us(names[entry]);
   dlerror();
@@ -112,6 +137,14 @@ void* wrap(void* function) {
   for (Entry entry = 0; entry < entry_count; ++entry) {
     if (preload_real[entry].load(std::memory_order_relaxed) == function) return wrapper_of(entry);
   }
+  if (!is_in_driver(function)) return function;
+  for (Entry spare = entry_count; spare < stub_count; ++spare) {
+    void* found = nullptr;
+    if (preload_real[spare].compare_exchange_strong(found, function) || found == function) {
+      return wrapper_of(spare);
+    }
+  }
+  note_escape(nullptr);
   return function;
 }
 

@@ -8,7 +8,7 @@
 
 namespace vrampool::preload {
 
-// Its wrapper, if it is a function of the driver that the table has. Else itself.
+// Its wrapper, if it is a function of the driver. Else itself.
 void* wrap(void* function);
 // Whether anything but our export has that name.
 bool exists(Entry entry);

@@ -5,16 +5,18 @@
 namespace vrampool::preload {
 
 extern "C" {
-constinit std::atomic<void*> preload_real[entry_count];
+constinit std::atomic<void*> preload_real[stub_count];
 constinit std::atomic<void*> preload_linked[entry_count];
-constinit std::atomic<void*> preload_hooks[entry_count];
+constinit std::atomic<void*> preload_hooks[stub_count];
 alignas(64) constinit std::atomic<bool> preload_stirred;
 constinit std::atomic<bool> preload_tallies;
-alignas(64) constinit std::atomic<uint64_t> preload_calls[entry_count];
+alignas(64) constinit std::atomic<uint64_t> preload_calls[stub_count];
 
 [[gnu::visibility("hidden")]] extern char preload_exports[];
 [[gnu::visibility("hidden")]] extern char preload_wrappers[];
 }
+
+static_assert(spare_count == 256, "The assembly has the number too.");
 
 // A stub puts its entry in r11. That, r10 and rax carry no argument of a driver's function.
 asm(R"(
@@ -44,7 +46,7 @@ preload_exports:
 #undef ENTRY
     R"(
   .balign 16
-  .set entries, entry
+  .set entries, entry + 256
   .set entry, 0
 preload_wrappers:
   .rept entries
@@ -86,6 +88,10 @@ preload_wrappers:
   cmpb $0, preload_tallies(%rip)
   jne .Ltally
 .Lcall:
+  lea preload_passages(%rip), %r10
+  cmpb $0, (%r10,%r11)
+  jne .Lgate
+.Lpass:
   lea preload_hooks(%rip), %r10
   mov (%r10,%r11,8), %r10
   test %r10, %r10
@@ -107,6 +113,52 @@ preload_wrappers:
   lea preload_calls(%rip), %r10
   lock incq (%r10,%r11,8)
   jmp .Lcall
+
+  # The frame has the registers, the function, the entry and the place, and below them 12 words of
+  # the caller's stack. cuTensorMapEncodeIm2colWide has the most there, which is 10.
+  .balign 16
+.Lgate:
+  push %rbp
+  .cfi_adjust_cfa_offset 8
+  .cfi_offset rbp, -16
+  mov %rsp, %rbp
+  .cfi_def_cfa_register rbp
+  sub $192, %rsp
+  .set at, -96
+  .irp register, rdi, rsi, rdx, rcx, r8, r9, xmm0, xmm1, rax, r11
+    movq %\register, at(%rbp)
+    .set at, at + 8
+  .endr
+  mov %r11, %rdi
+  lea -96(%rbp), %rsi
+  call preload_enter
+  mov %rax, -16(%rbp)
+  test %rax, %rax
+  .set at, -96
+  .irp register, rdi, rsi, rdx, rcx, r8, r9, xmm0, xmm1, rax, r11
+    movq at(%rbp), %\register
+    .set at, at + 8
+  .endr
+  jz .Lnot_in_flight
+  .irp at, 0, 16, 32, 48, 64, 80
+    movups 16+\at(%rbp), %xmm8
+    movaps %xmm8, \at(%rsp)
+  .endr
+  call .Lpass
+  mov -24(%rbp), %rdi
+  mov -16(%rbp), %rsi
+  mov %eax, %edx
+  .cfi_remember_state
+  leave
+  .cfi_def_cfa rsp, 8
+  .cfi_restore rbp
+  jmp preload_leave
+  .cfi_restore_state
+.Lnot_in_flight:
+  leave
+  .cfi_def_cfa rsp, 8
+  .cfi_restore rbp
+  jmp .Lpass
   .cfi_endproc
   .popsection
 )");
@@ -115,10 +167,10 @@ namespace {
 
 constexpr size_t stub_size = 16;
 
-std::optional<Entry> entry_among(const char* stubs, const void* function) {
+std::optional<Entry> entry_among(const char* stubs, size_t count, const void* function) {
   const uintptr_t offset =
       reinterpret_cast<uintptr_t>(function) - reinterpret_cast<uintptr_t>(stubs);
-  return offset < entry_count * stub_size ? std::optional{offset / stub_size} : std::nullopt;
+  return offset < count * stub_size ? std::optional{offset / stub_size} : std::nullopt;
 }
 
 }  // namespace
@@ -131,11 +183,11 @@ std::optional<Entry> entry_named(const char* name) {
 }
 
 std::optional<Entry> entry_of_export(const void* function) {
-  return entry_among(preload_exports, function);
+  return entry_among(preload_exports, entry_count, function);
 }
 
 std::optional<Entry> entry_of_wrapper(const void* function) {
-  return entry_among(preload_wrappers, function);
+  return entry_among(preload_wrappers, stub_count, function);
 }
 
 void* wrapper_of(Entry entry) { return preload_wrappers + entry * stub_size; }

@@ -37,8 +37,9 @@ std::vector<RawMapping> runs_of(const std::map<Address, Mapping>& mappings) {
 
 }  // namespace
 
-ChunkSource::ChunkSource(Connection& connection, int device)
+ChunkSource::ChunkSource(Connection& connection, Gate& gate, int device)
     : connection_(connection),
+      gate_(gate),
       channel_(connection.channel()),
       backend_(connection.backend()),
       device_(device),
@@ -74,23 +75,74 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
                          .block_bytes = growth.block_size.count(),
                          .may_recover = wait};
   for (;;) {
+    TRY_VALUE(pass, gate_.pass());
+    // A process that waits for memory is idle.
+    if (wait) pass.reset();
     std::optional<TimelineRange> range{std::in_place, wait ? "wait" : "ask", growth.bytes};
     TRY_VALUE(reply, channel_.ask(grow, Holdings::Chunks{uuid_, grow.chunks}));
     if (const auto* full = reply.message.as<wire::FullT>(); full != nullptr && !wait) {
       return Outcome{.mapped = false, .available = Bytes{full->available_bytes}};
     }
     if (const auto granted = reply.message.expect<wire::GrantedT>(); !granted) {
+      // The daemon has paused the job.
+      if (granted.status() == Status::interrupted) continue;
       if (wait && granted.status() == Status::out_of_memory) refused = reply.message.request;
       return granted.error();
     }
     range.emplace("map", growth.bytes);
     ScopeExit roll_back{[&] { give_back(growth.chunks); }};
+    const std::optional<Gate::Pass> for_mapping = pass ? std::move(pass) : gate_.try_pass();
+    if (!for_mapping) {
+      // An open fd keeps its chunk in use.
+      reply = {};
+      continue;
+    }
     TRY_VALUE(mapped, map_granted(growth.chunks, std::move(reply)));
     if (mapped) {
       roll_back.dismiss();
       return Outcome{.mapped = true};
     }
   }
+}
+
+Result<> ChunkSource::regain(const ChunkPlace& chunk) {
+  const std::span one{&chunk, 1};
+  const wire::RegainT regain{.device = uuid_, .chunks = to_wire(one)};
+  TRY_VALUE(reply, channel_.ask(regain, Holdings::Chunks{uuid_, regain.chunks},
+                                Channel::Interrupt::ignored));
+  TRY(reply.message.expect<wire::GrantedT>());
+  ScopeExit roll_back{[&] { give_back(one); }};
+  TRY(map_granted(one, std::move(reply)));
+  roll_back.dismiss();
+  return {};
+}
+
+void ChunkSource::pin(Address address, Bytes size) {
+  const Lock lock{mutex_};
+  const auto is_own = [&](const auto& entry) {
+    return address - entry.second->base < entry.second->size.count();
+  };
+  if (std::ranges::none_of(reservations_, is_own)) return;
+  auto mapping = mappings_.upper_bound(address);
+  if (mapping != mappings_.begin()) --mapping;
+  for (; mapping != mappings_.end() && mapping->first < address + size.count(); ++mapping) {
+    if (mapping->first + mapping->second->size.count() > address) pinned_.insert(mapping->first);
+  }
+}
+
+bool ChunkSource::is_pinned(const ChunkPlace& chunk) {
+  const Lock lock{mutex_};
+  return pinned_.contains(chunk.base);
+}
+
+Bytes ChunkSource::pinned_bytes() {
+  const Lock lock{mutex_};
+  Bytes sum;
+  for (const Address base : pinned_) {
+    if (const auto mapping = mappings_.find(base); mapping != mappings_.end())
+      sum += mapping->second->size;
+  }
+  return sum;
 }
 
 void ChunkSource::give_verdict(RequestId refused, bool recovered) {
@@ -173,6 +225,7 @@ Result<> ChunkSource::unmap(const ChunkPlace& chunk) {
   const Lock lock{mutex_};
   TRY(backend_.unmap(mappings_.at(chunk.base)));
   mappings_.erase(chunk.base);
+  pinned_.erase(chunk.base);
   connection_.kept_fds().drop(uuid_, chunk.id);
   return {};
 }

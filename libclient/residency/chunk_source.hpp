@@ -2,10 +2,12 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "base/mutex.hpp"
 #include "libclient/heap/heap.hpp"
 #include "libclient/link/connection.hpp"
+#include "libclient/residency/gate.hpp"
 
 namespace vrampool {
 
@@ -18,18 +20,27 @@ class ChunkSource {
     Bytes available;
   };
 
-  ChunkSource(Connection& connection, int device);
+  ChunkSource(Connection& connection, Gate& gate, int device);
 
   Result<std::pair<SegmentId, Address>> open_segment(Bytes size);
   void close_segment(SegmentId id);
 
   // With `wait`, the daemon reclaims and queues, and a full pool is an error. `refused` is then
-  // set, and is owed a verdict. A failure leaves nothing mapped or held.
+  // set, and is owed a verdict. A failure leaves nothing mapped or held. It wakes a paused process.
   Result<Outcome> map(const Growth& growth, bool wait, std::optional<RequestId>& refused);
   // The daemon counts a refusal as a failure only if the process has not recovered from it.
   void give_verdict(RequestId refused, bool recovered);
   // Fails, with the daemon's account of why, if a block this large is more than the whole pool.
   Result<> check_size(Bytes size);
+
+  // For a chunk that a pause has given back, once the daemon has said to wake.
+  Result<> regain(const ChunkPlace& chunk);
+
+  // No pause moves the chunks under these bytes, for as long as they are mapped. The caller has
+  // passed the gate. Other addresses are ignored.
+  void pin(Address address, Bytes size);
+  bool is_pinned(const ChunkPlace& chunk);
+  Bytes pinned_bytes();
 
   Result<> unmap(const ChunkPlace& chunk);
   void give_back(std::span<const ChunkPlace> unmapped);
@@ -56,6 +67,7 @@ class ChunkSource {
   Result<> allow(const RawMapping& range, std::span<const int> devices);
 
   Connection& connection_;
+  Gate& gate_;
   Channel& channel_;
   Backend& backend_;
   const int device_;
@@ -70,6 +82,7 @@ class ChunkSource {
   std::map<SegmentId, Reservation> reservations_ GUARDED_BY(mutex_);
   std::map<Address, Reservation> borrowed_ GUARDED_BY(mutex_);
   std::map<Address, Mapping> mappings_ GUARDED_BY(mutex_);
+  std::set<Address> pinned_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

@@ -9,21 +9,27 @@ Stream raw(void* handle) { return Stream{reinterpret_cast<uintptr_t>(handle)}; }
 
 }  // namespace
 
-PoolClient::PoolClient(std::unique_ptr<Connection> connection)
-    : connection_(std::move(connection)),
+PoolClient::PoolClient(std::unique_ptr<Connection> connection, std::unique_ptr<Gate> gate)
+    : gate_(std::move(gate)),
+      connection_(std::move(connection)),
       is_cuda_(connection_->backend().kind() == BackendKind::cuda) {
   const int count = static_cast<int>(connection_->backend().devices().size());
   for (int device = 0; device < count; ++device) {
-    heaps_.push_back(std::make_unique<DeviceHeap>(*connection_, device));
+    heaps_.push_back(std::make_unique<DeviceHeap>(*connection_, *gate_, device));
   }
   reclaimer_.emplace(*connection_, heaps_);
+  if (is_cuda_ && gate_->exists()) pauser_.emplace(*connection_, *gate_, heaps_);
   connection_->start(
-      [this](const std::string& uuid, Bytes bytes) { reclaimer_->request(uuid, bytes); });
+      [this](const std::string& uuid, Bytes bytes) { reclaimer_->request(uuid, bytes); },
+      [this](const wire::PauseOrderT& order) {
+        if (pauser_) pauser_->take(order);
+      });
 }
 
 PoolClient::~PoolClient() {
   connection_->stop();
   reclaimer_.reset();
+  pauser_.reset();
   // Unmapping under a running kernel faults it. A peer's kernels count too.
   std::set<int> users;
   for (const auto& heap : heaps_) {
@@ -189,6 +195,12 @@ Result<> PoolClient::step() {
   }
   tell_of_step({.yielded = yielded});
   return outcome;
+}
+
+Result<> PoolClient::pause() {
+  TRY_VALUE(reply, connection_->channel().ask(wire::PauseJobT{}));
+  TRY(reply.message.expect<wire::DoneT>());
+  return {};
 }
 
 void PoolClient::tell_of_step(wire::StepT step) {

@@ -5,6 +5,7 @@
 
 #include "base/mutex.hpp"
 #include "libclient/link/connection.hpp"
+#include "libclient/residency/pauser.hpp"
 #include "libclient/residency/reclaimer.hpp"
 #include "libclient/residency/recorder.hpp"
 
@@ -13,10 +14,11 @@ namespace vrampool {
 // Thread-safe.
 class PoolClient {
  public:
-  explicit PoolClient(std::unique_ptr<Connection> connection);
+  PoolClient(std::unique_ptr<Connection> connection, std::unique_ptr<Gate> gate);
   ~PoolClient();
 
   Connection& connection() const { return *connection_; }
+  Gate& gate() const { return *gate_; }
   bool inherited() const { return fork_depth != born_at_depth_; }
   int device_count() const { return static_cast<int>(heaps_.size()); }
   Result<DeviceHeap*> heap_of(int device);
@@ -63,6 +65,7 @@ class PoolClient {
   Result<> forget_stream(int device, void* stream);
   Result<> note_external_stream(int device, void* stream);
   Result<> step();
+  Result<> pause();
   // How much more the job can have without a neighbour's loss, and the most it can hold.
   Result<std::pair<Bytes, Bytes>> room(int device);
 
@@ -111,7 +114,8 @@ class PoolClient {
   Result<GraphPoolId> graph_pool_for(int device, void* stream) EXCLUDES(graphs_mutex_);
 
   const uint32_t born_at_depth_ = fork_depth;
-  // In this order: the reclaimer stops, then the heaps unmap, then the lease is let go.
+  // In this order: the threads stop, then the heaps unmap, then the lease is let go.
+  const std::unique_ptr<Gate> gate_;
   const std::unique_ptr<Connection> connection_;
   const bool is_cuda_;
   const std::unique_ptr<Recorder> recorder_ = Recorder::from_environment();
@@ -119,6 +123,7 @@ class PoolClient {
   std::atomic<bool> capturing_ = false;
   std::atomic<bool> has_externals_ = false;
   std::optional<Reclaimer> reclaimer_;
+  std::optional<Pauser> pauser_;
 
   Mutex oom_handler_mutex_;
   OomHandler oom_handler_ GUARDED_BY(oom_handler_mutex_);

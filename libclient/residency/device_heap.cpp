@@ -10,6 +10,8 @@ namespace {
 
 // A program that has not come by within this time is asleep, or done with the stream.
 constexpr Duration placing_patience = 1s;
+// For events on streams that have no work.
+constexpr Duration drained_patience = 20ms;
 
 // Unlocks at the end of a scope what try_lock() has taken.
 class SCOPED_CAPABILITY AdoptedLock {
@@ -24,13 +26,14 @@ class SCOPED_CAPABILITY AdoptedLock {
 
 }  // namespace
 
-DeviceHeap::DeviceHeap(Connection& connection, int device)
+DeviceHeap::DeviceHeap(Connection& connection, Gate& gate, int device)
     : slot_(connection.stats_slot(device)),
       heap_(connection.backend().devices()[device].granularity),
       connection_(connection),
       device_(device),
-      source_(connection, device),
-      fences_(connection.backend(), device) {}
+      source_(connection, gate, device),
+      fences_(connection.backend(), device),
+      stash_(source_, connection.backend(), device) {}
 
 bool DeviceHeap::note_return() {
   const Usage usage = heap_.usage();
@@ -320,6 +323,11 @@ Result<> DeviceHeap::give_back(const std::vector<IdleChunk>& chunks, bool may_go
   Result<> outcome;
   std::vector<ChunkPlace> unmapped;
   for (const IdleChunk& chunk : chunks) {
+    // It is idle for good, so its copy is of no use, whether or not it can go now.
+    if (stash_.drop(chunk.place)) {
+      with_heap([&](Heap& heap) { heap.drop(chunk); });
+      continue;
+    }
     bool gone = false;
     if (may_go) {
       fences_.unless_capturing([&] {
@@ -349,6 +357,36 @@ void DeviceHeap::close_empty_segments() {
   for (const SegmentId id : with_heap([](Heap& heap) { return heap.remove_empty_segments(); })) {
     source_.close_segment(id);
   }
+}
+
+// ---- Pausing
+
+std::vector<Cargo> DeviceHeap::cargo() {
+  std::vector<Cargo> all = with_heap(cargo_of);
+  std::erase_if(all, [&](const Cargo& each) { return source_.is_pinned(each.chunk); });
+  return all;
+}
+
+Bytes DeviceHeap::bytes_to_keep() {
+  Bytes sum;
+  for (const Cargo& each : cargo()) sum += each.bytes;
+  return sum;
+}
+
+Result<> DeviceHeap::move_out(const Stash::Permit& permit) {
+  // An idle chunk that does not go here is moved like any other.
+  (void)shrink(max_size, drained_patience, Caller::reclaimer);
+  const Lock shrinking{shrink_mutex_};
+  return stash_.move_out(cargo(), permit);
+}
+
+Result<> DeviceHeap::move_in(const Stash::Permit& permit) {
+  const Lock shrinking{shrink_mutex_};
+  return stash_.move_in(permit);
+}
+
+void DeviceHeap::drop_idle_while_paused() {
+  if (stash_.away()) (void)shrink(max_size, drained_patience, Caller::reclaimer);
 }
 
 // ---- Figures

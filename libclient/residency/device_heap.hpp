@@ -5,6 +5,7 @@
 #include "libclient/heap/heap.hpp"
 #include "libclient/residency/chunk_source.hpp"
 #include "libclient/residency/fences.hpp"
+#include "libclient/residency/stash.hpp"
 
 namespace vrampool {
 
@@ -26,7 +27,7 @@ struct NothingMore {
 // heap must grow, and a free never does.
 class alignas(64) DeviceHeap {
  public:
-  DeviceHeap(Connection& connection, int device);
+  DeviceHeap(Connection& connection, Gate& gate, int device);
 
   // 0 if allocate_slowly() is needed, or a turn is to be handed on first. `size` is 1 to max_size.
   // `then` gets the heap and the block, under the lock.
@@ -85,6 +86,15 @@ class alignas(64) DeviceHeap {
   void expire(int sweeps);
   // Ends waits for events, now and from now on.
   void stop_waiting() { stopping_ = true; }
+
+  // ---- Behind a closed gate, with no work left. The heap itself knows nothing of a pause: blocks
+  // come and go meanwhile, and a chunk that falls idle is not moved in again.
+
+  Bytes bytes_to_keep();
+  Result<> move_out(const Stash::Permit& permit);
+  Result<> move_in(const Stash::Permit& permit);
+  void drop_idle_while_paused();
+  const Stash& stash() const { return stash_; }
 
   // Runs `body` on the heap, under its lock.
   template <class Body>
@@ -149,6 +159,7 @@ class alignas(64) DeviceHeap {
   void close_empty_segments_unless_growing() EXCLUDES(shrink_mutex_);
   void close_empty_segments() REQUIRES(grow_mutex_);
 
+  std::vector<Cargo> cargo();
   FreeRangeSizes free_range_sizes();
 
   // Never held over a wait, a message or a driver call.
@@ -163,6 +174,8 @@ class alignas(64) DeviceHeap {
   const int device_;
   ChunkSource source_;
   Fences fences_;
+  // Under shrink_mutex_, but for its figures.
+  Stash stash_;
   // One growth at a time waits for other jobs. Those that fit go past it.
   Mutex wait_mutex_;
   // One growth at a time, so that threads that miss together do not all grow.

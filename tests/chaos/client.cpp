@@ -142,7 +142,7 @@ void rest(const Tenant& tenant, int64_t fds_at_first) {
 void live(Board& board, Seat& seat, Dice dice) {
   std::signal(SIGINT, [](int) {});
   seat.catches_sigint = true;
-  const auto backend = must(open_backend(BackendKind::cuda));
+  const auto backend = must(open_backend(BackendKind::cuda, Calls::of_program));
   const int64_t fds_at_first = count_fds();
   vrampool_client* client = join(board, seat);
   if (client == nullptr) return;

@@ -28,6 +28,7 @@ libclient/api > libclient/named > libclient/residency > libclient/link > libclie
                                                         libclient/link > device
                                                         libclient/link > libclient/include/vrampool
 
+libclient/residency > libclient/preload
 libclient/torch > libclient/include/vrampool
 
 libclient/counter > libclient/link

@@ -76,7 +76,9 @@ def test_pytorch_trains_and_profiles_and_sees_the_card_that_it_sees_without(pool
     script = f"""
 import runpy, sys, torch
 sys.argv = ["transformer.py", "--steps=3", "--batch=2", "--layers=1", "--workers=1"]
-with torch.profiler.profile(profile_memory=True) as profile:
+# CUPTI 13.2 crashes on the simulated driver, under stock PyTorch too.
+only_cpu = [torch.profiler.ProfilerActivity.CPU]
+with torch.profiler.profile(activities=only_cpu, profile_memory=True) as profile:
     runpy.run_path("{ROOT}/examples/transformer.py", run_name="__main__")
 assert any(each.self_device_memory_usage > 0 for each in profile.events())
 """

@@ -82,7 +82,7 @@ class Interpreter {
     if (command == "free") return free(next<Address>(words));
     if (command == "spare") return spare(next<Address>(words));
     if (command == "context") {
-      TRY_VALUE(backend, open_backend(BackendKind::cuda));
+      TRY_VALUE(backend, open_backend(BackendKind::cuda, Calls::of_program));
       return context_owners_.emplace_back(std::move(backend))->make_context(next<int>(words));
     }
     if (command == "step") return checked(vrampool_step(client_));
@@ -126,7 +126,7 @@ class Interpreter {
   Result<std::string> connect() {
     TRY(checked(vrampool_connect(options_, &client_)));
     TRY_VALUE(kind, parse_backend(vrampool_backend(client_)));
-    TRY_VALUE(backend, open_backend(kind));
+    TRY_VALUE(backend, open_backend(kind, Calls::of_program));
     backend_ = std::move(backend);
     for (int device = 0; device < vrampool_device_count(client_); ++device) {
       verifiers_.emplace_back(*backend_, device);

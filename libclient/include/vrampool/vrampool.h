@@ -57,8 +57,8 @@ typedef struct vrampool_client vrampool_client;
 
 /* Options start from the environment: VRAMPOOL_SOCKET, VRAMPOOL_JOB, VRAMPOOL_LIMIT and so on. */
 VRAMPOOL_API vrampool_status vrampool_options_create(vrampool_options** out);
-/* The keys are socket, job, limit, guarantee, priority, peak, wait and commit. Values are written
- * as on the command line: "8g", "50%", "30s". */
+/* The keys are socket, job, limit, guarantee, priority, peak, wait, commit and pause. Values are
+ * written as on the command line: "8g", "50%", "30s". */
 VRAMPOOL_API vrampool_status vrampool_options_set(vrampool_options* options, const char* key,
                                                   const char* value);
 VRAMPOOL_API void vrampool_options_destroy(vrampool_options* options);
@@ -146,6 +146,12 @@ VRAMPOOL_API vrampool_status vrampool_set_oom_handler(vrampool_client* client,
 /* A training step has ended. A job that takes turns gives up its turn here when another job waits.
  * It may wait for the caller's own streams, and never for another job. */
 VRAMPOOL_API vrampool_status vrampool_step(vrampool_client* client);
+/* Moves the job's live blocks to host memory, and returns once the pool has their chunks. The job
+ * must run under `vrampool run --pause idle`. Its next GPU call wakes it, with the same addresses.
+ */
+VRAMPOOL_API vrampool_status vrampool_pause(vrampool_client* client);
+/* Wakes the job ahead of that call. It waits for as long as the pool has no room. */
+VRAMPOOL_API vrampool_status vrampool_resume(vrampool_client* client);
 
 /* ---- CUDA graphs
  *

@@ -64,6 +64,8 @@ class Client {
   }
 
   void step() const { check(vrampool_step(get())); }
+  void pause() const { check(vrampool_pause(get())); }
+  void resume() const { check(vrampool_resume(get())); }
   void trim(int device) const { check(vrampool_trim(get(), device)); }
 
   vrampool_stats stats(int device) const {

@@ -6,6 +6,7 @@ does the same. Importing this package neither imports PyTorch nor starts CUDA.
 
 from vrampool._client import Client, Stats, client
 from vrampool._library import Error, OutOfMemoryError, Status
+from vrampool._pause import pause, resume
 from vrampool._segment import Segment
 from vrampool._steps import step, turn
 
@@ -17,6 +18,8 @@ __all__ = [
     "Stats",
     "Status",
     "client",
+    "pause",
+    "resume",
     "step",
     "turn",
 ]
