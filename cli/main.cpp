@@ -207,7 +207,7 @@ void add_replay(CLI::App& app) {
     options.repeat = count;
     return {};
   });
-  add_parsed(command, "--step-time", "DURATION", "Pause this long in each step, at its peak",
+  add_parsed(command, "--step-time", "DURATION", "Sleep this long in each step, at its peak",
              [](const std::string& value) -> Result<> {
                TRY_VALUE(time, parse_duration(value));
                options.step_time = time;

@@ -67,19 +67,15 @@ TEST_F(ForOthers, NobodyIsPausedForARequestThatWouldStillNotFit) {
   EXPECT_EQ(idle.shown().pauses.count, 0);
 }
 
-TEST_F(ForOthers, AGuaranteeAPeakCreditAndAContextAllGetTheRoom) {
-  Daemon& daemon = start(
-      {.capacity = "",
-       .config = "pause_after = '0s'\nheadroom = '0'",
-       .machine = {.gpus = 1, .memory_per_gpu = 256 * sim::mib, .context_bytes = 24 * sim::mib}});
-  const std::vector<std::tuple<Bytes, Words, std::string>> cases{
-      {150_MiB, {"--guarantee", "120m"}, "alloc 1024"},
-      {150_MiB, {"--peak", "120m"}, "alloc 1024"},
-      {150_MiB, {"--preload", "--wait", "1h"}, "count 120000000"},
-      {220_MiB, {"--wait", "1h"}, "alloc 1024"}};
-  for (const auto& [held, options, command] : cases) {
+TEST_F(ForOthers, AGuaranteeAPeakAndCreditAllGetTheRoom) {
+  Daemon& daemon = start(small_pool());
+  const std::vector<std::pair<Words, std::string>> cases{
+      {{"--guarantee", "450m"}, "alloc 1024"},
+      {{"--peak", "450m"}, "alloc 1024"},
+      {{"--preload", "--wait", "1h"}, "count 450000000"}};
+  for (const auto& [options, command] : cases) {
     Sleeper idle{daemon, "idle"};
-    idle.alloc(held);
+    idle.alloc(100_MiB);
     Sleeper other{daemon, "other", options};
     other.must(command);
     ASSERT_EVENTUALLY(idle.is_paused()) << options.front();
@@ -88,6 +84,18 @@ TEST_F(ForOthers, AGuaranteeAPeakCreditAndAContextAllGetTheRoom) {
     ASSERT_TRUE(exits(idle.process().wait(), 0));
     ASSERT_EVENTUALLY(daemon.status().jobs.empty());
   }
+}
+
+TEST_F(ForOthers, SoDoesAContext) {
+  Daemon& daemon = start(
+      {.capacity = "",
+       .config = "pause_after = '0s'\nheadroom = '0'",
+       .machine = {.gpus = 1, .memory_per_gpu = 768 * sim::mib, .context_bytes = 300 * sim::mib}});
+  Sleeper idle{daemon, "idle"};
+  idle.alloc(200_MiB);
+  Sleeper other{daemon, "other", {"--wait", "1h"}};
+  other.alloc(1_KiB);
+  ASSERT_EVENTUALLY(idle.is_paused());
 }
 
 TEST_F(ForOthers, AJobWhoseWorkHasNotEndedIsNotIdle) {
