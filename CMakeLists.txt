@@ -25,6 +25,8 @@ endif()
 # The packages leave the simulation out.
 if(VRAMPOOL_TESTS OR NOT (VRAMPOOL_DEB OR SKBUILD))
   add_subdirectory(tests/sim)
+  add_custom_target(demo)
+  add_dependencies(demo cli vrampoold vrampool-sim)
 endif()
 
 if(VRAMPOOL_TESTS)

@@ -24,11 +24,11 @@ build: ## The daemon, the command, the library and the simulation, in build/
 	cmake --preset default --log-level=WARNING $(NO_TESTS) -DVRAMPOOL_CHECKS=OFF $(CMAKE_FLAGS)
 	cmake --build build --parallel $(JOBS)
 
-# A build of its own, of two programs with their files joined and no optimisation, is much quicker.
-demo: ## Four jobs fail in fixed shares of a small pool, then all finish by taking turns
+# A build of its own, of just what it needs with the files joined and no optimisation, is much quicker.
+demo: ## Four jobs fail in fixed shares of a small pool, then take turns; an idle notebook gives way
 	@$(INSTALL) build
 	cmake --preset demo --log-level=WARNING $(CMAKE_FLAGS)
-	cmake --build build-demo --parallel $(JOBS) --target cli vrampoold
+	cmake --build build-demo --parallel $(JOBS) --target demo
 	@scripts/demo.sh build-demo
 
 build-tests: .venv/installed

@@ -63,9 +63,9 @@ set_target_properties(cli PROPERTIES OUTPUT_NAME vrampool)
 target_link_libraries(cli
   PRIVATE cli_pool link npy phrases trace verifier vrampool weights CLI11::CLI11
           PkgConfig::ncursesw)
-# `make demo` joins each target's files, and needs no preload. This file's names clash with others'.
+# `make demo` joins each target's files. This file's names clash with others'.
 set_source_files_properties(commands/tables.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(TARGET vrampool-preload AND NOT CMAKE_UNITY_BUILD)
+if(TARGET vrampool-preload)
   add_dependencies(cli vrampool-preload)
 endif()
 configure_file(completion.bash ${PROJECT_BINARY_DIR}/share/bash-completion/completions/vrampool

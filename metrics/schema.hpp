@@ -96,6 +96,7 @@ void fields(Field field, Is<JobSnapshot> auto& job) {
   field("age_seconds", job.age);
   field("steps", job.steps);
   field("paused_bytes", job.paused);
+  field("asleep_seconds", job.asleep_for);
   field("pauses", job.pauses);
   field("pause_obstacle", job.pause_obstacle);
   field("clients", job.clients);

@@ -137,6 +137,7 @@ struct JobSnapshot {
   uint64_t steps = 0;
   uint64_t inherited_steps = 0;  // those that it ended under earlier daemons
   Bytes paused;                  // in host memory now
+  Duration asleep_for{};
   PauseFigures pauses;
   std::string pause_obstacle;   // sentences on why it cannot be paused, or could not lately
   bool may_have_series = true;  // see SeriesBudget

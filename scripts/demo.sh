@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: demo.sh [BUILD_FOLDER [TRACE]]
 # Four training jobs fail in fixed quarters of a small GPU, and then all finish in it as a pool.
+# Then an idle notebook gives way to one of them, and wakes.
 set -euo pipefail
 
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
@@ -17,7 +18,7 @@ clean_up() {
   rm -rf "$folder"
 }
 trap clean_up EXIT
-unset VRAMPOOL_{JOB,LIMIT,GUARANTEE,PRIORITY,PEAK,WAIT,COMMIT}
+unset VRAMPOOL_{JOB,LIMIT,GUARANTEE,PRIORITY,PEAK,WAIT,COMMIT,PAUSE}
 export VRAMPOOL_SOCKET=$folder/pool.sock
 
 bold='' plain=''
@@ -39,18 +40,22 @@ capacity=$(((3 * floor + peak) * 23 / 20))
 capacity=$((capacity - capacity % 8))  # a quarter of it is whole granules
 step_ms=$(awk "BEGIN { printf \"%d\", 1000 * $seconds_each / $steps }")
 
+echo 'pause_after = "1s"' > "$folder/config"
 start_daemon() {
-  vrampoold --backend "$1" --capacity "${capacity}m" --socket "$VRAMPOOL_SOCKET" \
+  vrampoold --config "$folder/config" --backend "$1" --capacity "${capacity}m" --socket "$VRAMPOOL_SOCKET" \
     --metrics-listen 127.0.0.1:0 > "$folder/log" 2>&1 &
+  daemon=$!
   until vrampool status > /dev/null 2>&1; do
-    kill -0 $! 2> /dev/null || return 1
+    kill -0 "$daemon" 2> /dev/null || return 1
     sleep 0.02
   done
 }
 
+has_gpu=true
 if start_daemon cuda; then
   heading "A private daemon, on the cuda backend"
 else
+  has_gpu=false
   start_daemon host || fail "the daemon did not start: $(cat "$folder/log")"
   heading "A private daemon, on the host backend: no GPU can be used here"
 fi
@@ -108,3 +113,39 @@ for name in "${names[@]}"; do
   indent < "$folder/$name"
 done
 heading "All four finished in $capacity MiB, $((100 * capacity / (4 * peak)))% of what they need apart."
+
+# A paused job is woken by the preload, which is for x86-64.
+[[ $(uname -m) == x86_64 ]] || exit 0
+if $has_gpu; then
+  heading "3. An idle notebook: vrampool run --pause idle"
+else
+  heading "3. An idle notebook, on a simulated GPU: vrampool run --pause idle"
+  kill "$daemon"
+  wait "$daemon"
+  while read -r variable; do export "${variable?}"; done < <(vrampool-sim create "$folder/gpu" --gpus 1)
+  start_daemon cuda || fail "the daemon did not start: $(cat "$folder/log")"
+fi
+kept=$((capacity - peak * 3 / 4))
+printf 'a 0 %d 0\nf 0\ns\n' $((kept << 20)) > "$folder/notebook.trace"
+echo "It holds $kept MiB and does nothing for a while. A trainer comes that needs $peak MiB." | indent
+vrampool run --job notebook --pause idle -- \
+  vrampool replay "$folder/notebook.trace" --step-time 6s --verify > "$folder/notebook" 2>&1 &
+notebook=$!
+await_notebook() {
+  until vrampool status notebook --json 2> /dev/null | grep -q "$1"; do
+    kill -0 $notebook 2> /dev/null || fail "the notebook has ended: $(cat "$folder/notebook")"
+    sleep 0.05
+  done
+}
+await_notebook '"live_bytes":[1-9]'
+vrampool replay "$trace" --job trainer --step-time "$((step_ms / 2))ms" > "$folder/trainer" 2>&1 &
+trainer=$!
+await_notebook '"state":"paused"'
+printf '\n  $ vrampool status\n'
+vrampool status | indent
+echo
+wait $trainer || fail "the trainer failed: $(cat "$folder/trainer")"
+wait $notebook || fail "the notebook failed: $(cat "$folder/notebook")"
+cat "$folder"/{trainer,notebook} | indent
+vrampool history notebook | grep ' was paused ' | indent
+heading "The trainer had the GPU, and the notebook woke with its data."

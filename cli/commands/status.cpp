@@ -46,7 +46,8 @@ std::string remarks_on_jobs(const Snapshot& pool) {
   for (const JobSnapshot& job : pool.jobs) {
     const Bytes held = job.usage().held;
     if (!job.blocker.empty()) {
-      lines += line(text("{}, {} for {}: {}", job.name, job.state, job.blocked_for, job.blocker));
+      lines += line(text("{}, {} for {}: {}", job.name, job.state,
+                         std::max(job.blocked_for, job.asleep_for), job.blocker));
     } else if (held && job.inactive_for >= long_inactive) {
       lines += line(
           text("{} holds {}, and has allocated nothing for {}.", job.name, held, job.inactive_for));

@@ -141,7 +141,7 @@ void draw_job(Screen& screen, const JobSnapshot& job, const JobOnDeviceSnapshot&
   draw_usage(screen, text("  {}/{}", job.user, job.name), on_device.usage, 0_B, reserved, capacity,
              0);
   if (job.state == JobState::paused) {
-    screen.rest(text("paused {}", job.blocked_for), colored(COLOR_BLUE));
+    screen.rest(text("paused {}", job.asleep_for), colored(COLOR_BLUE));
   } else if (job.state != JobState::running) {
     screen.rest(text("{} {}", job.state, job.blocked_for), colored(COLOR_YELLOW));
   } else if (std::ranges::any_of(job.clients, &ClientSnapshot::ignores_reclaim)) {

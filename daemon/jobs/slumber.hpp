@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "base/ids.hpp"
 #include "ipc/pause.hpp"
@@ -37,6 +38,8 @@ struct Slumber {
   // Only `vrampool resume` ends it.
   bool held = false;
   TimePoint paused_at;
+  // Since when a call has waited for it to wake.
+  std::optional<TimePoint> blocked_since;
   // It has woken lately, and is paused for no request until then.
   TimePoint spared_until;
   // Why the latest pause or waking has failed, in whole or in part.

@@ -401,6 +401,8 @@ bool Pauses::while_paused(Job& job, Course& course) {
     for (const auto& [device, bytes] : its.away) wake.away[number(device)] += bytes;
   }
   if (!is_noted && course.awaited.empty()) order(job, course, PauseStep::note);
+  slumber.blocked_since =
+      is_wanted ? std::optional{slumber.blocked_since.value_or(scheduler_.now())} : std::nullopt;
 
   const Phase next = is_wanted && !slumber.held ? Phase::queued : Phase::paused;
   const bool changes = std::exchange(slumber.phase, next) != next;
@@ -450,6 +452,7 @@ void Pauses::finish_waking(Job& job, Course& course) {
   job.slumber.figures = job.slumber.figures_at(now);
   job.slumber.phase = Phase::awake;
   job.slumber.trouble.clear();
+  job.slumber.blocked_since.reset();
   job.active_at = now;
   course.wanted_since.reset();
   std::ranges::fill(course.awaited_bytes, 0_B);

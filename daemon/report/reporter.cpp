@@ -131,13 +131,16 @@ void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint 
     const Result<> able = check_pausable(job, roster_, ledger_);
     snapshot.pause_obstacle = able ? slumber.trouble : able.error().message;
     if (snapshot.pause_obstacle.empty() && now < slumber.spared_until) {
-      snapshot.pause_obstacle = text("It has just woken, and for {} more only `vrampool pause` pauses it.", slumber.spared_until - now);
+      snapshot.pause_obstacle =
+          text("It has just woken, and for {} more only `vrampool pause` pauses it.",
+               slumber.spared_until - now);
     }
     return;
   }
   snapshot.state = JobState::paused;
   snapshot.blocker = blockers_.of(job);
-  snapshot.blocked_for = now - slumber.paused_at;
+  snapshot.asleep_for = now - slumber.paused_at;
+  snapshot.blocked_for = now - slumber.blocked_since.value_or(now);
   for (const Client* client : gated_clients(job, roster_, ledger_)) {
     snapshot.paused += client->slumber->host;
   }

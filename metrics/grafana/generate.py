@@ -222,7 +222,8 @@ def who_waits() -> list[bargauge.Panel | timeseries.Panel]:
         ),
         bars(
             "Blocked in the pool",
-            "Admitting: for a guarantee or a context. Queued: for a turn. Waiting: for memory.",
+            "Admitting: for a guarantee or a context. Queued: for a turn. Waiting: for memory."
+            " Paused: to wake.",
             "s",
             f"topk(16, max by (user, job_name, state) ({blocked}) and on (user, job_name, state)"
             f" {state} == 1 or vector(0))",
@@ -274,6 +275,51 @@ def unused() -> list[bargauge.Panel | timeseries.Panel]:
             "bytes",
             {"reclaimed": f"sum(increase({device('reclaimed_bytes_total')}[1h]))"},
         ).span(12),
+    ]
+
+
+def pauses() -> list[bargauge.Panel | timeseries.Panel]:
+    def of_jobs(expression: str) -> str:
+        """A job has these series only from its first pause on."""
+        return f"{by_job(expression)} or vector(0)"
+
+    reason = f"on (instance, user, job_name) group_left (reason) {whole_job('pause_info')}"
+    return [
+        bars(
+            "Paused, and for whom",
+            "What each paused job keeps in host memory.",
+            "bytes",
+            f"topk(16, {whole_job('paused_bytes')} * {reason} or vector(0))",
+            JOB_LEGEND + " {{reason}}",
+        ),
+        bars(
+            "What could not move",
+            "Counted memory, and chunks that were lent or exported.",
+            "bytes",
+            f"topk(16, {of_jobs(whole_job('pause_stayed_bytes') + ' > 0')})",
+            JOB_LEGEND,
+        ),
+        graph(
+            "Host memory of paused jobs",
+            "At the capacity, no more jobs are paused.",
+            "bytes",
+            {
+                "paused": f"sum(vrampool_paused_bytes{{{BOXES}}})",
+                "capacity": f"sum(vrampool_paused_capacity_bytes{{{BOXES}}})",
+            },
+        ),
+        job_graph(
+            "Moved to the host",
+            "By pauses.",
+            "Bps",
+            of_jobs(rate(whole_job("pause_moved_bytes_total"))),
+        ),
+        job_graph(
+            "Time to wake",
+            "The mean so far, with the wait for room.",
+            "s",
+            of_jobs(f"{whole_job('waking_seconds_total')} / ({whole_job('pauses_total')} > 0)"),
+        ),
     ]
 
 

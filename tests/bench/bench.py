@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import allocators
+import pause
 import placement
 import pool
 import preload
@@ -12,7 +13,7 @@ import report
 import weights
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights", "preload")
+PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights", "preload", "pause")
 
 
 def say(doing: str) -> None:
@@ -60,6 +61,9 @@ def main() -> None:
     if "preload" in arguments.only:
         say("timing the preload")
         rows += report.preload_rows(preload.measure())
+    if "pause" in arguments.only:
+        say("pausing jobs")
+        rows += report.pause_rows(pause.measure())
     print(report.table(rows))
 
 

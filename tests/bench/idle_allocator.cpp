@@ -9,3 +9,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr /*address*/) { return CUDA_SUCCESS; }
+
+CUresult cuLaunchKernel(CUfunction /*f*/, unsigned /*gridDimX*/, unsigned /*gridDimY*/,
+                        unsigned /*gridDimZ*/, unsigned /*blockDimX*/, unsigned /*blockDimY*/,
+                        unsigned /*blockDimZ*/, unsigned /*sharedMemBytes*/, CUstream /*hStream*/,
+                        void** /*kernelParams*/, void** /*extra*/) {
+  return CUDA_SUCCESS;
+}

@@ -53,22 +53,37 @@ Function* bare(Function* /*linked*/, const char* library, const char* symbol) {
   return reinterpret_cast<Function*>(look_up(dlopen(library, RTLD_NOW), symbol));
 }
 
-void time_calls(const char* name, decltype(&cuDriverGetVersion) ours, int count) {
-  const auto theirs = bare(ours, "libcuda.so.1", "cuDriverGetVersion");
+template <class Function, class Call>
+void time_calls(const char* name, Function* theirs, Function* ours, int count, Call call) {
   compare(name, [&](bool wrapped) {
     constexpr int calls = 2'000'000;
     std::vector<double> times(count);
     std::vector<std::thread> threads(count);
     for (int index = 0; index < count; ++index) {
-      threads[index] = std::thread{[&time = times[index], call = wrapped ? ours : theirs] {
-        time = cpu_ns([&] {
-          for (int version = 0, done = 0; done < calls; ++done) call(&version);
-        });
-      }};
+      threads[index] =
+          std::thread{[&time = times[index], function = wrapped ? ours : theirs, call] {
+            time = cpu_ns([&] {
+              for (int done = 0; done < calls; ++done) call(function);
+            });
+          }};
     }
     for (std::thread& thread : threads) thread.join();
     return std::ranges::max(times) / calls;
   });
+}
+
+void time_calls(const char* name, decltype(&cuDriverGetVersion) ours, int count) {
+  time_calls(name, bare(ours, "libcuda.so.1", "cuDriverGetVersion"), ours, count, [](auto* call) {
+    int version = 0;
+    call(&version);
+  });
+}
+
+// Five of its arguments are on the stack.
+void time_launches(const char* name, int count) {
+  time_calls(name, bare(cuLaunchKernel, "libbench_idle_allocator.so", "cuLaunchKernel"),
+             cuLaunchKernel, count,
+             [](auto* launch) { launch(nullptr, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr); });
 }
 
 void time_blocks(const char* name, bool of_free) {
@@ -120,6 +135,8 @@ int main() {
   time_calls("linked", cuDriverGetVersion, 1);
   time_calls("looked_up", reinterpret_cast<decltype(&cuDriverGetVersion)>(wrapper), 1);
   time_calls("threads", reinterpret_cast<decltype(&cuDriverGetVersion)>(wrapper), 8);
+  time_launches("gated", 1);
+  time_launches("gated_threads", 8);
   time_blocks("allocation", /*of_free=*/false);
   time_blocks("free", /*of_free=*/true);
   time_pool("pool");

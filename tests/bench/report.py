@@ -225,10 +225,52 @@ def preload_rows(figures: dict[str, Any]) -> list[Row]:
         added("A wrapped call by a link, ns", "linked", 10),
         added("By cuGetProcAddress, ns", "looked_up", 10),
         added("The same with 8 threads, ns", "threads", 10),
+        added("A cuLaunchKernel through an open gate, ns", "gated", 10),
+        added("The same with 8 threads, ns", "gated_threads", 10),
         added("A counted cuMemAlloc that has credit, ns", "allocation", 100),
         added("Its cuMemFree, ns", "free", None),
         added("A counted cuMemAllocAsync, ns", "pool", 100),
         added("A process that never starts CUDA, us", "start", 1000, unit=1000),
+    ]
+
+
+def pause_rows(figures: dict[str, Any]) -> list[Row]:
+    ours, bare, by_hand = figures["paused"], figures["bare"], figures["by_hand"]
+    rows = []
+    for name, key in (("A pause", "out"), ("A resume", "in")):
+        both = [f"{by_hand[key]:.3f}", "", f"{ours[key]:.3f}"]
+        ratio = ours[key] / bare[key]
+        rows += [
+            row(
+                f"{name} of {figures['live'] // MIB} MiB, s", both, "less", ours[key] < by_hand[key]
+            ),
+            row(
+                f"Times a bare copy of {bare[key]:.3f} s",
+                [f"{ratio:.2f}"],
+                "at most 1.1",
+                ratio <= 1.1,
+            ),
+        ]
+    host, answers = ours["host"] / figures["live"], figures["answers"]
+    return [
+        *rows,
+        row(
+            "The waiter is served after this much of it",
+            [f"{ours['first']:.1%}"],
+            "under 10%",
+            ours["first"] < 0.1,
+        ),
+        row("Host memory, times the live bytes", [f"{host:.3f}"], "at most 1.05", host <= 1.05),
+        row(
+            "Kept after the resume, MiB", [f"{ours['kept'] / MIB:.1f}"], "none", ours["kept"] < MIB
+        ),
+        row(
+            "Idle jobs with 60% of a GPU that answer",
+            [str(len(answers))],
+            f"all {figures['jobs']}",
+            len(answers) == figures["jobs"],
+        ),
+        row("The slowest answer, s", [f"{max(answers):.2f}"]),
     ]
 
 

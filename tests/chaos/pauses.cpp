@@ -1,5 +1,5 @@
-// `chaos_pauses SEED PAUSES`: busy jobs in a pool that is too small for them all, paused by hand, for
-// each other and out of deadlocks, while processes and daemons are stopped and killed, and the
+// `chaos_pauses SEED PAUSES`: busy jobs in a pool that is too small for them all, paused by hand,
+// for each other and out of deadlocks, while processes and daemons are stopped and killed, and the
 // driver fails.
 #include <csignal>
 #include <iostream>
@@ -26,9 +26,10 @@ class Chaos {
  public:
   explicit Chaos(uint64_t seed)
       : dice_(seed),
-        daemon_({.capacity = "32m",
-                 .config = "pause = 'idle'\npause_after = '0s'\nwait = '200ms'\nidle_timeout = '1s'",
-                 .machine = {.gpus = 2}}),
+        daemon_(
+            {.capacity = "32m",
+             .config = "pause = 'idle'\npause_after = '0s'\nwait = '200ms'\nidle_timeout = '1s'",
+             .machine = {.gpus = 2}}),
         board_(map_board(daemon_.folder() / "board")) {
     for (size_t index = 0; index < process_count; ++index) spawn(index);
   }
@@ -36,7 +37,8 @@ class Chaos {
   void run(uint64_t pauses) {
     for (uint64_t told = 0; pauses_ < pauses;) {
       blow();
-      if (pauses_ < pauses && pauses_ / 1000 > told / 1000) std::cout << summary(told = pauses_) << '\n' << std::flush;
+      if (pauses_ < pauses && pauses_ / 1000 > told / 1000)
+        std::cout << summary(told = pauses_) << '\n' << std::flush;
       require(Clock::now() < paused_at_ + patience, "No job can be paused any more.");
     }
     for (size_t index = 0; index < process_count; ++index) {

@@ -1,5 +1,6 @@
-// One process of the chaos of pauses: `chaos_restless BOARD SEAT SEED`. Its threads allocate, launch,
-// copy, lend and capture, and leave their work queued. It ends with status 1 at the first wrong word.
+// One process of the chaos of pauses: `chaos_restless BOARD SEAT SEED`. Its threads allocate,
+// launch, copy, lend and capture, and leave their work queued. It ends with status 1 at the first
+// wrong word.
 #include <csignal>
 #include <iostream>
 #include <thread>

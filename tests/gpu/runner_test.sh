@@ -20,7 +20,7 @@ reports() { expect 0 grep -q -- "$1" "$report"; }
 files_in() { find "$1" -mindepth 1 -printf '%P\n' | sort | xargs; }
 checks_of() { "$source/run" --list "$@" | grep -o '^[0-9][^ ]*' | xargs; }
 
-# Every check is in one part, and each of the four ends within 9 minutes.
+# Every check is in one part, and each part ends within 9 minutes.
 same "$(checks_of | xargs -n 1 | sort | xargs)" "$(files_in "$source/checks")"
 mapfile -t totals < <("$source/run" --list | sed -n 's/^part. ends within \([0-9]*\) s.*/\1/p')
 same ${#totals[@]} 4

@@ -1,4 +1,5 @@
 add_subdirectory(counter)
 add_subdirectory(heap)
 add_subdirectory(link)
+add_subdirectory(residency)
 add_subdirectory(torch)

@@ -1,4 +1,5 @@
-// `vrampool pause`, `vrampool resume` and the library's two calls: what moves, and what wakes a job.
+// `vrampool pause`, `vrampool resume` and the library's two calls: what moves, and what wakes a
+// job.
 #include "tests/pause/fixture.hpp"
 
 namespace vrampool::test {
@@ -18,7 +19,8 @@ TEST_F(ByHand, EveryByteComesBackAfterEachOfManyPausesOnTwoGpus) {
     const JobSnapshot paused = job.shown();
     EXPECT_EQ(paused.state, JobState::paused);
     EXPECT_EQ(paused.usage().held, 0_B);
-    EXPECT_TRUE(paused.paused >= live && paused.paused < live + live / 100) << to_text(paused.paused);
+    EXPECT_TRUE(paused.paused >= live && paused.paused < live + live / 100)
+        << to_text(paused.paused);
     ASSERT_EVENTUALLY(daemon.machine().bytes_in_use() == 0);
     ASSERT_TRUE(exits(job.resume(), 0));
     EXPECT_EQ(job.shown().paused, 0_B);
@@ -36,6 +38,7 @@ TEST_F(ByHand, TheCommandHoldsAJobUntilItIsResumed) {
   job.send("check");
   ASSERT_TRUE(job.process().prints("waits for `vrampool resume`"));
   EXPECT_FALSE(job.has_answer());
+  EXPECT_GT(job.shown().blocked_for, 0s);
   EXPECT_TRUE(exits(job.pause(), 0));
   EXPECT_TRUE(mentions(job.resume().out, {"is awake"}));
   EXPECT_TRUE(answers(job.receive(), Status::ok));
@@ -137,7 +140,8 @@ TEST_F(ByHand, NoProcessOfAJobUnmapsUntilAllHaveDrained) {
 TEST_F(ByHand, EachRefusalSaysWhatToDoAndLeavesTheJobRunning) {
   Daemon& daemon = start(small_pool("paused_capacity = '30m'"));
   EXPECT_TRUE(exits(daemon.cli({"pause", "nobody"}), 1, {"There is no job"}));
-  EXPECT_TRUE(exits(daemon.cli({"run", "--pause", "idle", "--no-preload", "true"}), 2, {"preload"}));
+  EXPECT_TRUE(
+      exits(daemon.cli({"run", "--pause", "idle", "--no-preload", "true"}), 2, {"preload"}));
   EXPECT_TRUE(exits(daemon.cli({"run", "--pause", "always", "true"}), 2, {"never or idle"}));
 
   Sleeper unwilling{daemon, "unwilling", {"--preload"}};
@@ -153,7 +157,8 @@ TEST_F(ByHand, EachRefusalSaysWhatToDoAndLeavesTheJobRunning) {
 
   Sleeper large{daemon, "large"};
   large.alloc(30_MiB);
-  EXPECT_TRUE(exits(large.pause(), 1, {"needs 30.0 MiB", "29.0 MiB is left of the daemon's paused_c"}));
+  EXPECT_TRUE(
+      exits(large.pause(), 1, {"needs 30.0 MiB", "29.0 MiB is left of the daemon's paused_c"}));
   large.must("check");
 
   Sleeper other_context{daemon, "other"};
@@ -177,6 +182,8 @@ TEST_F(ByHand, StatusHistoryAndTheMetricsShowIt) {
     EXPECT_TRUE(mentions(daemon.cli({"status", "job"}).out, {"2 times", "to wake"}));
     const std::string metrics = daemon.metrics();
     EXPECT_EQ(metric(metrics, "vrampool_job_state", "paused"), 1);
+    // It waits for nothing, so no alert is due.
+    EXPECT_EQ(metric(metrics, "vrampool_job_blocked_seconds"), 0);
     EXPECT_EQ(metric(metrics, "vrampool_job_pause_info", "by itself"), 1);
     EXPECT_EQ(metric(metrics, "vrampool_paused_bytes"), 20 << 20);
     EXPECT_EQ(metric(metrics, "vrampool_job_pause_moved_bytes_total"), 40 << 20);
@@ -184,8 +191,8 @@ TEST_F(ByHand, StatusHistoryAndTheMetricsShowIt) {
     ASSERT_TRUE(exits(job.process().wait(), 0));
   }
   ASSERT_EVENTUALLY(daemon.status().jobs.empty());
-  EXPECT_TRUE(mentions(daemon.cli({"history"}).out,
-                       {"job was paused 2 times, the last by itself", "moved 40.0 MiB", "to wake"}));
+  EXPECT_TRUE(mentions(daemon.cli({"history"}).out, {"job was paused 2 times, the last by itself",
+                                                     "moved 40.0 MiB", "to wake"}));
 }
 
 }  // namespace

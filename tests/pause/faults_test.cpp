@@ -47,7 +47,8 @@ TEST_F(PauseFault, ACallThatFailsAtAnyPointOfAPause) {
 }
 
 TEST_F(PauseFault, ACallThatFailsAtAnyPointOfAWaking) {
-  for (const Call call : {Call::create, Call::import_handle, Call::map, Call::set_access, Call::copy}) {
+  for (const Call call :
+       {Call::create, Call::import_handle, Call::map, Call::set_access, Call::copy}) {
     for (const int64_t nth : {1, 2, 3}) {
       job->must("pause");
       const sim::Injection fault = machine().fail(call, CUDA_ERROR_UNKNOWN, {.nth = nth});

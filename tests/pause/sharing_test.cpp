@@ -9,9 +9,8 @@ namespace {
 using ForOthers = PoolTest;
 
 TEST_F(ForOthers, EightIdleJobsWithMostOfTheGpuEachAllAnswer) {
-  Daemon& daemon = start({.capacity = "64m",
-                          .config = "pause = 'idle'\npause_after = '0s'",
-                          .machine = {.gpus = 1}});
+  Daemon& daemon = start(
+      {.capacity = "64m", .config = "pause = 'idle'\npause_after = '0s'", .machine = {.gpus = 1}});
   std::list<Sleeper> jobs;
   for (int i = 0; i < 8; ++i) jobs.emplace_back(daemon, text("job{}", i), Words{}).alloc(38_MiB);
   EXPECT_TRUE(mentions(jobs.front().shown().blocker, {"Paused for job 'job1' of"}));
@@ -121,8 +120,9 @@ TEST_F(ForOthers, AnErrorNamesTheIdleJobThatWouldHaveMadeRoom) {
   TestClient notebook{daemon, {{"job", "notebook"}}};
   notebook.malloc(300_MiB);
   TestClient asker{daemon};
-  EXPECT_TRUE(answers(asker.try_malloc(300_MiB), Status::out_of_memory,
-                      {"Job 'notebook' of", "has been idle", "would free 300.0 MiB", "--pause idle"}));
+  EXPECT_TRUE(
+      answers(asker.try_malloc(300_MiB), Status::out_of_memory,
+              {"Job 'notebook' of", "has been idle", "would free 300.0 MiB", "--pause idle"}));
 }
 
 TEST_F(ForOthers, ALimitThatIsLoweredMeanwhileDoesNotKeepAJobAsleep) {

@@ -148,11 +148,13 @@ def simulated_machine(gpus, options, strict=True):
 
 
 @contextlib.contextmanager
-def started_pool(backend, capacity="1GiB", gpus=2, options=("--memory", "8GiB"), strict=True):
+def started_pool(
+    backend, capacity="1GiB", gpus=2, options=("--memory", "8GiB"), strict=True, flags=()
+):
     cuda = backend == "cuda"
     with simulated_machine(gpus, options, strict) if cuda else machine_with_no_gpu() as environment:
         pool = Pool(environment)
-        flags = ["--socket", environment["VRAMPOOL_SOCKET"], "--metrics-listen", "off"]
+        flags = [*flags, "--socket", environment["VRAMPOOL_SOCKET"], "--metrics-listen", "off"]
         flags += ["--backend", backend, "--capacity", capacity]
         try:
             pool.start_daemon([BIN / "vrampoold", *flags])

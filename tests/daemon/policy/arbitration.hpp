@@ -85,6 +85,10 @@ class Arbitration : public testing::Test {
             text("reclaim {}: {}", number(reclaim->client), reclaim->bytes.count() >> 30));
       } else if (const auto* drop = std::get_if<action::Drop>(&action)) {
         words.push_back(text("drop {}", number(drop->segment)));
+      } else if (const auto* pause = std::get_if<action::Pause>(&action)) {
+        words.push_back(text("pause {} for {}", number(pause->job), number(pause->asker)));
+      } else if (const auto* wake = std::get_if<action::Wake>(&action)) {
+        words.push_back(text("wake {}", number(wake->job)));
       }
     }
     return words;

@@ -45,6 +45,7 @@ double step_seconds(float* values) {
 int main() {
   float* values = nullptr;
   CHECK(cudaMalloc(&values, 2 * mib));
+  CHECK(cudaMemset(values, 0, 2 * mib));
   double fastest = step_seconds(values);
   for (int step = 0; step < 30; ++step) fastest = fmin(fastest, step_seconds(values));
   pause("step", fastest);
@@ -65,5 +66,8 @@ int main() {
   const double before = launches_seen();
   step_seconds(values);
   pause("launches", (launches_seen() - before) / launches);
+  float sum = 0;
+  CHECK(cudaMemcpy(&sum, values, sizeof sum, cudaMemcpyDeviceToHost));
+  pause("sum", sum);
   pause("refusal", cudaMalloc(&block, 2048 * mib));
 }
