@@ -104,13 +104,8 @@ class Server final : private Scheduler {
   Credits credits_{scheduler_, dispatcher_, ledger_, roster_,  leases_,
                    devices_,   chunks_,     grants_, failures_};
   Reclaims reclaims_{scheduler_, dispatcher_, arbiter_, roster_};
-  Pauses pauses_{scheduler_,
-                 dispatcher_,
-                 arbiter_,
-                 roster_,
-                 operators_,
-                 grants_,
-                 std::bind_front(&Blockers::name_of, &blockers_)};
+  Pauses pauses_{scheduler_, dispatcher_, arbiter_,
+                 roster_,    operators_,  std::bind_front(&Blockers::name_of, &blockers_)};
   Rooms rooms_{scheduler_, dispatcher_, arbiter_, roster_, hints_, devices_};
   Attachments attachments_{dispatcher_, roster_, leases_, chunks_, grants_, catalog_};
   Quotas quotas_{catalog_, policy_};

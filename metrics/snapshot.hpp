@@ -104,6 +104,7 @@ struct JobOnDeviceSnapshot {
   Activity activity;
   Bytes counted;  // the part of `usage.held` that its processes have from the driver itself
   Bytes managed;  // no part of that
+  Bytes pinned;   // what a pause would leave of its heaps. Only for the daemon's advice.
 };
 
 struct ClientSnapshot {

@@ -39,4 +39,12 @@ Result<> check_pausable(const Job& job, const Roster& roster, const Ledger& ledg
                "programs that link the library.");
 }
 
+Result<> check_paused_capacity(Bytes needed, Bytes left) {
+  if (needed <= left) return {};
+  return error(Status::denied,
+               "It needs {} of host memory, and {} is left of the daemon's paused_capacity. Ask "
+               "an administrator to raise that.",
+               needed, left);
+}
+
 }  // namespace vrampool

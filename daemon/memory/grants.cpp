@@ -170,17 +170,6 @@ void Grants::withdraw(OrderId id, const Error& reason) {
   order.withdrawn = reason;
 }
 
-std::vector<Batch> Grants::withdraw_queued(ClientId owner, const Error& reason) {
-  std::vector<Batch> batches;
-  for (auto entry = orders_.begin(); entry != orders_.end();) {
-    const auto& [id, order] = *entry++;
-    if (order.owner != owner || !order.has(Stage::queued)) continue;
-    batches.insert(batches.end(), order.batches.begin(), order.batches.end());
-    withdraw(id, reason);
-  }
-  return batches;
-}
-
 // Closing the connection has withdrawn them, so those that are left are with the driver.
 void Grants::abandon(ClientId owner) {
   std::erase_if(orders_, [owner](const auto& entry) { return entry.second.owner == owner; });

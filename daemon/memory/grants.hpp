@@ -50,9 +50,6 @@ struct Order {
   std::function<void(Outcome)> then;
 };
 
-// The answer to a Grow of a paused process, which asks again once it is awake.
-inline Error job_is_paused() { return {Status::interrupted, "The job is paused."}; }
-
 enum class OrderId : uint64_t {};
 
 class Grants {
@@ -64,8 +61,6 @@ class Grants {
   Result<OrderId> place(Order order);
   // Ends it now or, if the driver is at work on it, spares that a second try.
   void withdraw(OrderId id, const Error& reason);
-  // All of the owner's that wait for memory. Gives what they were for.
-  std::vector<Batch> withdraw_queued(ClientId owner, const Error& reason);
   // The owner's chunks are disowned, so its orders will have no outcome.
   void abandon(ClientId owner);
 

@@ -18,8 +18,6 @@ constexpr Duration answer_patience = 2s;
 constexpr Duration stall_patience = 10s;
 constexpr Duration rest_after_failure = 10s;
 constexpr Duration retry_period = 500ms;
-// For the request that a job was paused in to be made again.
-constexpr Duration promise_patience = 1s;
 constexpr int thrash_factor = 20;
 constexpr Duration look_period = 25ms;
 
@@ -38,13 +36,12 @@ Error cannot_pause(const Job& job, const Error& why) {
 }  // namespace
 
 Pauses::Pauses(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
-               Operators& operators, Grants& grants, NameOf name_of)
+               Operators& operators, NameOf name_of)
     : scheduler_(scheduler),
       arbiter_(arbiter),
       ledger_(arbiter.ledger()),
       roster_(roster),
       operators_(operators),
-      grants_(grants),
       name_of_(std::move(name_of)),
       last_order_(scheduler.now().time_since_epoch() / 1ns) {
   dispatcher.add(this, &Pauses::pause);
@@ -62,9 +59,7 @@ Pauses::Pauses(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, R
 
 Pauses::Course& Pauses::course_of(JobId job) {
   restless_.insert(job);
-  Course& course = courses_[job];
-  course.awaited_bytes.resize(ledger_.device_count());
-  return course;
+  return courses_[job];
 }
 
 // ---- What is asked and told
@@ -172,7 +167,7 @@ void Pauses::show(const Job& job, const Course& course) {
                            : is_leaving          ? Sleeper::Phase::leaving
                                                  : Sleeper::Phase::away,
                   .staying = std::vector<Bytes>(ledger_.device_count()),
-                  .spared_until = std::max(job.slumber.spared_until, course.busy_until),
+                  .spared_until = job.slumber.spared_until,
                   .unable_until = course.unable_until};
   for (const Client* gated : gated_clients(job, roster_, ledger_)) {
     Client& client = roster_.client(gated->id);
@@ -186,7 +181,7 @@ void Pauses::show(const Job& job, const Course& course) {
     }
     sleeper.host += client.slumber->stage == PauseStage::running ? live : client.slumber->host;
   }
-  sleeper.idle_since = job.active_at;
+  sleeper.idle_since = std::max(job.active_at, course.busy_at);
   arbiter_.set_sleeper(job.id, std::move(sleeper));
 }
 
@@ -208,6 +203,7 @@ void Pauses::carry_out(const action::Wake& wake) {
 // ---- The phases
 
 bool Pauses::advance() {
+  for (const Waiter& waiter : arbiter_.parked()) restless_.insert(waiter.blocked_job);
   bool changed = false;
   for (auto id = restless_.begin(); id != restless_.end();) {
     Job& job = roster_.job(*id);
@@ -221,7 +217,7 @@ bool Pauses::advance() {
     if (moved) show(job, course);
     changed |= moved;
     remind(job, course);
-    const bool rests = !moved && !course.promised_until && course.resumers.empty() &&
+    const bool rests = !moved && !job.slumber.blocked_since && course.resumers.empty() &&
                        (phase == Phase::awake || phase == Phase::paused);
     id = rests ? restless_.erase(id) : std::next(id);
   }
@@ -234,14 +230,14 @@ TimePoint Pauses::due() const {
 
 bool Pauses::while_awake(Job& job, Course& course) {
   const TimePoint now = scheduler_.now();
-  if (course.promised_until && now >= *course.promised_until) {
-    course.promised_until.reset();
+  if (std::exchange(course.has_promise, false)) {
     arbiter_.end_wake(job.id);
     return true;
   }
   // An earlier daemon has paused it.
   for (const Client* client : gated_clients(job, roster_, ledger_)) {
     if (client->slumber->stage != PauseStage::paused) continue;
+    arbiter_.on_asleep(job.id, now);
     job.slumber.phase = Phase::paused;
     job.slumber.paused_at = now;
     job.slumber.held |= client->slumber->held && !course.is_resumed;
@@ -287,15 +283,7 @@ bool Pauses::while_draining(Job& job, Course& course) {
     order(job, course, PauseStep::wake);
     return true;
   }
-
-  // A request that waits is made again after the waking, and has its room from that.
-  for (const Client* client : gated_clients(job, roster_, ledger_)) {
-    for (const Batch& batch : grants_.withdraw_queued(client->id, job_is_paused())) {
-      course.awaited_bytes[number(batch.device)] += batch.bytes();
-    }
-  }
-  course.promised_until.reset();
-  arbiter_.end_wake(job.id);
+  arbiter_.on_asleep(job.id, now);
   job.slumber.phase = Phase::leaving;
   course.least_held = held_by(job);
   course.moved_at = now;
@@ -315,13 +303,7 @@ Result<> Pauses::check_drained(const Job& job, const Course& course) const {
         Status::denied, "Its process {} {}.", client->pid,
         is_silent ? "does not answer. It may be stopped" : "has only just started. Try again");
   }
-  if (const Bytes room = arbiter_.sleepers().host_room(job.id); host_bytes(job) > room) {
-    return error(Status::denied,
-                 "It needs {} of host memory, and {} is left of the daemon's paused_capacity. Ask "
-                 "an administrator to raise that.",
-                 host_bytes(job), room);
-  }
-  return {};
+  return check_paused_capacity(host_bytes(job), arbiter_.sleepers().host_room(job.id));
 }
 
 void Pauses::give_up(Job& job, Course& course, const Error& why) {
@@ -329,7 +311,7 @@ void Pauses::give_up(Job& job, Course& course, const Error& why) {
   // A call may have come just then, which is no failure and shows on its page.
   const bool was_not_idle = course.if_idle && why.message == not_idle_trouble;
   if (was_not_idle) {
-    course.busy_until = now + std::max(roster_.policy().pause_after, idle_patience);
+    course.busy_at = now + std::max(idle_patience - roster_.policy().pause_after, Duration{});
   } else {
     course.unable_until = now + rest_after_failure;
     if (std::exchange(job.slumber.trouble, why.message) != why.message) {
@@ -353,7 +335,7 @@ bool Pauses::while_leaving(Job& job, Course& course) {
   if (!course.awaited.empty()) return false;
   const std::string trouble = trouble_of(job, course);
   if (!has_stage(job, PauseStage::paused)) {
-    std::ranges::fill(course.awaited_bytes, 0_B);
+    arbiter_.on_awake(job.id, now, now);
     give_up(job, course, {Status::denied, trouble.empty() ? "Its processes have left." : trouble});
     return true;
   }
@@ -391,8 +373,12 @@ bool Pauses::while_paused(Job& job, Course& course) {
   answer(course.pausers, {});
   Wake wake{.job = job.id,
             .away = std::vector<Bytes>(ledger_.device_count()),
-            .awaited = course.awaited_bytes};
+            .awaited = std::vector<Bytes>(ledger_.device_count())};
   bool is_wanted = course.is_resumed;
+  for (const Waiter& waiter : arbiter_.parked()) {
+    is_wanted |= waiter.blocked_job == job.id;
+    if (waiter.job == job.id) wake.awaited[number(waiter.device)] += waiter.bytes;
+  }
   bool is_noted = true;
   for (const Client* client : gated_clients(job, roster_, ledger_)) {
     const ProcessSlumber& its = *client->slumber;
@@ -408,11 +394,10 @@ bool Pauses::while_paused(Job& job, Course& course) {
   const bool changes = std::exchange(slumber.phase, next) != next;
   if (next == Phase::queued) {
     wake.since = *(course.wanted_since = course.wanted_since.value_or(scheduler_.now()));
+    wake.is_overdue = scheduler_.now() - wake.since >= ledger_.terms(job.id).wait;
     arbiter_.on_wake(std::move(wake));
   } else if (changes) {
     course.wanted_since.reset();
-    // Ctrl-C has ended the wait of the request, if it was that.
-    if (!is_wanted) std::ranges::fill(course.awaited_bytes, 0_B);
     arbiter_.end_wake(job.id);
   }
   return changes;
@@ -434,6 +419,7 @@ bool Pauses::while_waking(Job& job, Course& course) {
   const std::string trouble = trouble_of(job, course);
   if (trouble.empty()) {
     // A process has come back that the promise did not count.
+    arbiter_.end_wake(job.id);
     job.slumber.phase = Phase::paused;
     course.is_resumed = true;
     return true;
@@ -447,16 +433,14 @@ bool Pauses::while_waking(Job& job, Course& course) {
 
 void Pauses::finish_waking(Job& job, Course& course) {
   const TimePoint now = scheduler_.now();
-  const bool has_request =
-      job.slumber.phase == Phase::waking && std::ranges::max(course.awaited_bytes);
+  arbiter_.on_awake(job.id, course.wanted_since.value_or(now), now);
   job.slumber.figures = job.slumber.figures_at(now);
   job.slumber.phase = Phase::awake;
   job.slumber.trouble.clear();
   job.slumber.blocked_since.reset();
   job.active_at = now;
   course.wanted_since.reset();
-  std::ranges::fill(course.awaited_bytes, 0_B);
-  course.promised_until = has_request ? now + promise_patience : now;
+  course.has_promise = true;
 }
 
 // ---- Orders and answers

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "daemon/jobs/operators.hpp"
-#include "daemon/memory/grants.hpp"
 
 namespace vrampool {
 
@@ -16,7 +15,7 @@ class Pauses {
   using NameOf = std::function<std::string(JobId)>;
 
   Pauses(Scheduler& scheduler, Dispatcher& dispatcher, Arbiter& arbiter, Roster& roster,
-         Operators& operators, Grants& grants, NameOf name_of);
+         Operators& operators, NameOf name_of);
 
   // Before a decision.
   void show_sleepers();
@@ -40,17 +39,16 @@ class Pauses {
     // While it leaves: the least that it has held, and since when.
     Bytes least_held;
     TimePoint moved_at;
-    // By device, the requests that the pause has cut short.
-    std::vector<Bytes> awaited_bytes;
     std::vector<Reply> pausers;
     std::vector<Reply> resumers;
     bool is_resumed = false;
     std::optional<TimePoint> wanted_since;
     Duration cost{};
-    // It was found to be at work, or a pause of it has failed.
-    TimePoint busy_until;
+    // It was found to be at work, and does not count as idle before.
+    TimePoint busy_at;
     TimePoint unable_until;
-    std::optional<TimePoint> promised_until;
+    // It has woken, and its requests have one decision in which to use what it was promised.
+    bool has_promise = false;
   };
 
   Result<> pause(const Reply& reply, const wire::PauseJobT& pause);
@@ -86,7 +84,6 @@ class Pauses {
   const Ledger& ledger_;
   Roster& roster_;
   Operators& operators_;
-  Grants& grants_;
   const NameOf name_of_;
   // No order of an earlier daemon's has one of these numbers.
   uint64_t last_order_;

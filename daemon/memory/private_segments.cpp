@@ -63,12 +63,6 @@ Result<> PrivateSegments::grow(const Reply& reply, const wire::GrowT& grow) {
   }
   TRY_VALUE(chunks,
             read_chunks(grow.chunks, max_message_chunks, devices_[device].info().granularity));
-  // It was sent as the gate closed.
-  const Slumber::Phase phase = roster_.job(client->job).slumber.phase;
-  if (client->slumber && client->slumber->stage != PauseStage::running &&
-      phase != Slumber::Phase::waking && phase >= Slumber::Phase::leaving) {
-    return job_is_paused();
-  }
   // Its segment may be from an earlier daemon's time.
   note_heap(*client, device);
   if (roster_.job(client->job).options.takes_turns()) {

@@ -100,7 +100,7 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     return Sleepers::Plea{
         .job = job,
         .missing = missing.beyond(reclaimer_.reclaimable(job, Donors::other_jobs, round)),
-        .is_late = now - reclaim_patience >= admission.deadline};
+        .deadline = admission.deadline};
   };
   for (Round& round : rounds) {
     const DeviceId device = round.device;

@@ -226,12 +226,22 @@ void Arbiter::on_yield(ClientId client, Bytes busy, Bytes peak_busy, TimePoint n
 // ---- Pauses
 
 void Arbiter::set_sleeper(JobId job, std::optional<Sleeper> sleeper) {
-  if (!sleeper) return sleepers_.remove_job(job);
-  // A claim would keep the room that the pause has made.
-  if (sleeper->phase == Sleeper::Phase::away) {
-    for (const ClientId client : ledger_.job(job).clients) turns_.end(client);
-  }
-  sleepers_.set(job, std::move(*sleeper));
+  sleeper ? sleepers_.set(job, std::move(*sleeper)) : sleepers_.remove_job(job);
+}
+
+void Arbiter::on_asleep(JobId job, TimePoint now) {
+  ledger_.set_paused(job, true);
+  wakes_.end(job);
+  requests_.park(job, now);
+  // A claim would keep the room that the pause makes.
+  for (const ClientId client : ledger_.job(job).clients) turns_.end(client);
+  check();
+}
+
+void Arbiter::on_awake(JobId job, TimePoint wanted_since, TimePoint now) {
+  ledger_.set_paused(job, false);
+  requests_.unpark(job, wanted_since, now);
+  check();
 }
 
 void Arbiter::end_wake(JobId job) {

@@ -59,6 +59,9 @@ class Arbiter {
   void set_pause_rules(PauseRules rules) { sleepers_.set_rules(rules); }
   // Unset for a job that cannot be paused.
   void set_sleeper(JobId job, std::optional<Sleeper> sleeper);
+  // Between these two the job takes no turns, and its requests are parked.
+  void on_asleep(JobId job, TimePoint now);
+  void on_awake(JobId job, TimePoint wanted_since, TimePoint now);
   // It is answered by an action::Wake, whose promise lasts until end_wake().
   void on_wake(Wake wake) { wakes_.add(std::move(wake)); }
   void end_wake(JobId job);
@@ -107,6 +110,7 @@ class Arbiter {
   Bytes ballast(DeviceId device) const { return starts_.ballast(device); }
   const std::vector<Start>& starts() const { return starts_.queue(); }
   const policy::Sleepers& sleepers() const { return sleepers_; }
+  const std::vector<Waiter>& parked() const { return requests_.parked(); }
   const policy::Wakes& wakes() const { return wakes_; }
   const std::vector<Waiter>& waiters(DeviceId device) const { return requests_.on(device); }
   const std::vector<Admission>& admissions() const { return admissions_.queue(); }
@@ -140,7 +144,7 @@ class Arbiter {
   policy::Berths berths_{ledger_};
   policy::Reclaimer reclaimer_{ledger_, actions_};
   policy::TurnGiver turns_{ledger_, requests_, paces_, pulses_, learners_, reclaimer_, actions_};
-  policy::Sleepers sleepers_{ledger_, requests_, reclaimer_, turns_, actions_};
+  policy::Sleepers sleepers_{ledger_, requests_, reclaimer_, actions_};
   policy::Wakes wakes_{ledger_, reclaimer_, turns_, sleepers_, actions_};
   policy::Courtesy courtesy_{ledger_, requests_, paces_, pulses_, learners_, turns_};
   policy::Guarantees guarantees_{ledger_, reclaimer_};

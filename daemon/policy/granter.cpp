@@ -43,7 +43,7 @@ Sleepers::Plea Granter::plea_of(const Waiter& waiter, Bytes missing, Round& roun
   return {.job = waiter.blocked_job,
           .missing = missing.beyond(reclaimer_.reclaimable(waiter.job, Donors::all, round) +
                                     ledger_.device(waiter.device).returning()),
-          .is_late = round.now >= deadline_of(waiter) + reclaim_patience};
+          .deadline = deadline_of(waiter)};
 }
 
 // A job that has declared its peak queues until all of that would fit.
@@ -99,6 +99,8 @@ bool Granter::serve_under_caps(const Waiter& waiter, Round& round) {
     case Remedy::idle_jobs: {
       const Sleepers::Plea plea = plea_of(waiter, missing, round);
       reclaimer_.reclaim_in_order(waiter.job, Donors::all, missing, round);
+      // Behind another's pause, its own has yet to begin.
+      if (round.pausing) requests_.note_withheld(waiter, round.now);
       sleepers_.make_room(plea, round);
       return false;
     }
@@ -150,6 +152,7 @@ bool Granter::serve_next(Round& round) {
   turn_queue_.sort_out(round);
   const Waiter* next_for_turn = turn_queue_.next_in_line(round);
   for (const Waiter& waiter : queue) {
+    if (is_of_paused_job(waiter)) continue;
     if (round.now < waiter.not_before) {
       round.hopeful = true;
     } else if (const std::optional<Cap> cap = exceeded_cap(waiter)) {
@@ -192,7 +195,7 @@ void Granter::answer_those_that_do_not_wait(const Round& round) {
         waiter.for_turn ? 0_B : berths_.capacity_after(device).beyond(totals.committed);
     const Bytes bytes = std::min(available(waiter.job, device, uncharged),
                                  ledger_.job_on(waiter.job, device).unused_guarantee() + unkept);
-    actions_.emplace_back(action::Full{waiter.ticket, bytes});
+    actions_.emplace_back(action::Full{waiter.ticket, is_of_paused_job(waiter) ? 0_B : bytes});
     return true;
   });
 }
@@ -215,12 +218,18 @@ std::optional<Granter::Cap> Granter::exceeded_cap(const Waiter& waiter) const {
   return std::nullopt;
 }
 
-// Waiting for strangers cannot help here. Only idle chunks under the same cap can.
+// Waiting for strangers cannot help here. Only idle chunks and idle jobs under the same cap can.
 bool Granter::serve_over_cap(const Waiter& waiter, const Cap& cap, Round& round) {
   if (!waiter.wait) return false;
   const Bytes excess = waiter.bytes - cap.room;
   const bool late = !waiter.for_turn && round.now >= deadline_of(waiter) + reclaim_patience;
-  if (late || reclaimer_.reclaimable(waiter.job, cap.donors, round) < excess) {
+  const Bytes rest = excess.beyond(reclaimer_.reclaimable(waiter.job, cap.donors, round));
+  const Sleepers::Plea plea{.job = waiter.blocked_job,
+                            .missing = rest,
+                            .deadline = deadline_of(waiter),
+                            .same_user = true};
+  const bool pausing = cap.cause == Cause::user_cap && sleepers_.make_room(plea, round);
+  if (!pausing && (late || rest)) {
     refuse(waiter, cap.cause, round.now);
     return true;
   }

@@ -12,9 +12,8 @@ constexpr JobId no_job{};
 // And it is there for what libraries allocate beside a heap.
 bool Headroom::may_overdraw(const Waiter& waiter, Bytes missing) const {
   const DeviceId device = waiter.device;
-  const DeviceAccount& totals = ledger_.device(device);
-  if (missing > std::min(totals.size, totals.card.left).beyond(totals.capacity)) return false;
-  return ledger_.role(waiter.client).is_beside_heap() ||
+  if (missing > ledger_.device(device).overdraft()) return false;
+  return waiter.regains || ledger_.role(waiter.client).is_beside_heap() ||
          ledger_.job_on(waiter.job, device).guarantee_covers(waiter.bytes) ||
          ledger_.held(waiter.client, device) + waiter.bytes <=
              reclaimer_.held_before(waiter.client, device);

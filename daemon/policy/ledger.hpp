@@ -95,6 +95,8 @@ struct JobAccount {
   std::set<ClientId> clients;
   // It is a named segment that may be dropped, and nobody has had it open since then.
   std::optional<TimePoint> cached_since;
+  // From when its chunks begin to leave until they are all back.
+  bool paused = false;
 };
 
 struct Role {
@@ -138,6 +140,8 @@ struct DeviceAccount {
   Card card;
 
   Bytes free() const { return capacity.beyond(charged); }
+  // What could be had of the headroom.
+  Bytes overdraft() const { return std::min(size, card.left).beyond(capacity); }
   // By how much the capacity will rise once the driver has freed what has been let go.
   Bytes returning() const { return std::min(card.returning, size.beyond(capacity)); }
   // How long past its deadline something waits, if that is all that it is `missing`.
@@ -174,7 +178,7 @@ class Ledger {
   Bytes held(ClientId id, DeviceId device) const { return client(id).held[number(device)]; }
   const Role& role(ClientId id) const { return client(id).role; }
   bool takes_turns(ClientId id) const {
-    return terms(job_of(id)).takes_turns() && !role(id).counter;
+    return terms(job_of(id)).takes_turns() && !role(id).counter && !job(job_of(id)).paused;
   }
   // How long its requests wait for memory.
   Duration wait_of(ClientId id) const {
@@ -211,6 +215,7 @@ class Ledger {
   void lower_guarantee(JobId id, DeviceId device, Bytes by);
   // Of the kind that its terms say.
   void set_claim(JobId id, DeviceId device, Bytes claim);
+  void set_paused(JobId id, bool paused) { jobs_.at(id).paused = paused; }
   void set_waking(JobId id, DeviceId device, Bytes waking);
   void set_cached(JobId id, std::optional<TimePoint> since) { jobs_.at(id).cached_since = since; }
   // It has no client left.

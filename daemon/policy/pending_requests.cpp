@@ -7,8 +7,37 @@ void PendingRequests::add(const Request& request, TimePoint since) {
   waiter.job = ledger_.job_of(request.client);
   waiter.blocked_job = ledger_.job_of(waiter.blocked_client());
   waiter.since = since;
-  queues_[number(request.device)].push_back(waiter);
+  must_park(waiter) ? parked_.push_back(waiter) : enqueue(waiter);
+}
+
+void PendingRequests::enqueue(const Waiter& waiter) {
+  queues_[number(waiter.device)].push_back(waiter);
   if (waiter.wait) waiting_[number(waiter.device)].insert(waiter.client);
+}
+
+bool PendingRequests::must_park(const Waiter& waiter) const {
+  return waiter.wait && ledger_.job(waiter.blocked_job).paused && !waiter.regains;
+}
+
+void PendingRequests::park(JobId job, TimePoint now) {
+  for (const DeviceId device : ledger_.devices()) {
+    drop_if(device, [&](const Waiter& waiter) {
+      if (waiter.blocked_job != job || !must_park(waiter)) return false;
+      count_wait(waiter, now);
+      parked_.push_back(waiter);
+      return true;
+    });
+  }
+}
+
+void PendingRequests::unpark(JobId job, TimePoint wanted_since, TimePoint now) {
+  std::erase_if(parked_, [&](Waiter waiter) {
+    if (waiter.blocked_job != job) return false;
+    waiter.withheld_at = now - std::min(now - wanted_since, ledger_.wait_of(waiter.client));
+    if (waiter.counted_to) waiter.counted_to = now;
+    enqueue(waiter);
+    return true;
+  });
 }
 
 void PendingRequests::note_gone(const Waiter& waiter) {
@@ -47,10 +76,11 @@ bool PendingRequests::cancel(Ticket ticket, TimePoint now) {
     take(*waiter, now);
     return true;
   }
-  return false;
+  return std::erase_if(parked_, [&](const Waiter& each) { return each.ticket == ticket; }) != 0;
 }
 
 void PendingRequests::drop(ClientId client) {
+  std::erase_if(parked_, [&](const Waiter& each) { return each.client == client; });
   for (const DeviceId device : ledger_.devices()) {
     drop_if(device, [&](const Waiter& waiter) { return waiter.client == client; });
   }

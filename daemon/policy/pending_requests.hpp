@@ -55,7 +55,14 @@ class PendingRequests {
     return waiting_[number(device)].contains(client);
   }
 
+  // Those of paused jobs, which no decision sees. They would take the room that the pause has
+  // made, or that is promised to the job's chunks.
+  const std::vector<Waiter>& parked() const { return parked_; }
+
   void add(const Request& request, TimePoint since);
+  void park(JobId job, TimePoint now);
+  // Their `wait` counts from `wanted_since`, and leaves each of them one try.
+  void unpark(JobId job, TimePoint wanted_since, TimePoint now);
   // By priority, and then arrival.
   void sort(DeviceId device);
   // These five take an element of on().
@@ -79,6 +86,8 @@ class PendingRequests {
 
  private:
   std::vector<Waiter>::iterator place_of(const Waiter& waiter);
+  bool must_park(const Waiter& waiter) const;
+  void enqueue(const Waiter& waiter);
   void note_gone(const Waiter& waiter);
   void count_wait(const Waiter& waiter, TimePoint now);
 
@@ -86,6 +95,7 @@ class PendingRequests {
   std::vector<std::vector<Waiter>> queues_;
   // For each device, the client of each request that waits.
   std::vector<std::multiset<ClientId>> waiting_;
+  std::vector<Waiter> parked_;
 };
 
 }  // namespace policy

@@ -62,13 +62,14 @@ Bytes Sleepers::gain(JobId job, const Sleeper& sleeper, const Round& round) cons
 bool Sleepers::may_pause(JobId job, const Entry& entry, const Plea& plea, TimePoint now) const {
   const JobAccount& account = ledger_.job(job);
   const auto has_promise = [](const JobOnDevice& own) { return own.guarantee || own.waking; };
-  if (plea.is_late || now < entry.sleeper.unable_until ||
+  const bool is_due = plea.deadline && now >= *plea.deadline;
+  if ((is_due && now >= *plea.deadline + reclaim_patience) || now < entry.sleeper.unable_until ||
       std::ranges::any_of(account.on_devices, has_promise)) {
     return false;
   }
   if (plea.stuck != nullptr) return true;
   if (now < std::max(entry.sleeper.idle_since, entry.grew_at) + rules_.after ||
-      now < entry.sleeper.spared_until) {
+      (now < entry.sleeper.spared_until && !is_due)) {
     return false;
   }
   // One that waits for memory is idle, but keeps its place before a lower priority.
@@ -97,7 +98,8 @@ std::optional<Sleepers::Plan> Sleepers::plan(const Plea& plea, const Round& roun
     if (sleeper.phase == Phase::leaving && gained && missing) {
       plan.leaving.push_back(job);
       missing = missing.beyond(gained);
-    } else if (sleeper.phase == Phase::awake && may_pause(job, entry, plea, round.now)) {
+    } else if (sleeper.phase == Phase::awake && may_pause(job, entry, plea, round.now) &&
+               gained <= plea.room_to_wake) {
       offers.push_back(
           {job, ledger_.terms(job).priority, sleeper.idle_since, gained, sleeper.host});
     }
@@ -120,7 +122,6 @@ bool Sleepers::make_room(const Plea& plea, Round& round) {
       Entry& entry = all_.at(offer.job);
       entry.sleeper.phase = Phase::leaving;
       entry.is_counted_on = true;
-      for (const ClientId client : ledger_.job(offer.job).clients) turns_.end(client);
       actions_.emplace_back(action::Pause{offer.job, plea.job, /*if_idle=*/plea.stuck == nullptr});
     }
     round.sums = {};

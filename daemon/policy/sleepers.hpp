@@ -1,7 +1,8 @@
 // Decides a pause: which idle jobs give up their live memory for another's request.
 #pragma once
 
-#include "daemon/policy/turn_giver.hpp"
+#include "daemon/policy/pending_requests.hpp"
+#include "daemon/policy/reclaimer.hpp"
 
 namespace vrampool {
 
@@ -16,7 +17,7 @@ struct Sleeper {
   // The host memory that its pause takes, or would.
   Bytes host;
   TimePoint idle_since;
-  // It has just woken, and stays until then unless it is in a deadlock.
+  // It has just woken, and stays until then unless a request would fail.
   TimePoint spared_until;
   // A pause of it has failed, and no other is tried until then.
   TimePoint unable_until;
@@ -48,8 +49,10 @@ class Sleepers {
     JobId job{};
     // Beyond what idle chunks and the driver will give.
     Bytes missing;
-    // It has no time left for a pause that has yet to begin.
-    bool is_late = false;
+    // When it would fail. A job that has just woken is then not spared, and soon no pause begins.
+    std::optional<TimePoint> deadline;
+    // For a context: what the card will have left. A job that holds more could not wake.
+    Bytes room_to_wake = max_size;
     // For room under its user's cap.
     bool same_user = false;
     // In a deadlock: only these, and however short a time they have waited.
@@ -57,12 +60,8 @@ class Sleepers {
   };
 
   Sleepers(const Ledger& ledger, const PendingRequests& requests, const Reclaimer& reclaimer,
-           TurnGiver& turns, std::vector<Action>& actions)
-      : ledger_(ledger),
-        requests_(requests),
-        reclaimer_(reclaimer),
-        turns_(turns),
-        actions_(actions) {}
+           std::vector<Action>& actions)
+      : ledger_(ledger), requests_(requests), reclaimer_(reclaimer), actions_(actions) {}
 
   void set_rules(PauseRules rules) { rules_ = rules; }
   void set(JobId job, Sleeper sleeper) { all_[job].sleeper = std::move(sleeper); }
@@ -101,7 +100,6 @@ class Sleepers {
   const Ledger& ledger_;
   const PendingRequests& requests_;
   const Reclaimer& reclaimer_;
-  TurnGiver& turns_;
   std::vector<Action>& actions_;
   PauseRules rules_;
   std::map<JobId, Entry> all_;

@@ -117,10 +117,13 @@ bool Starts::pause_for(const Start& start, Rounds& rounds, TimePoint deadline) {
   return sleepers_.any() && std::ranges::any_of(start.devices, [&](DeviceId device) {
            Round& round = rounds[number(device)];
            const Bytes idle = reclaimer_.reclaimable(job, Donors::any_unguaranteed, round);
-           return sleepers_.make_room({.job = job,
-                                       .missing = lack_for_context(job, device).beyond(idle),
-                                       .is_late = round.now >= deadline + reclaim_patience},
-                                      round);
+           const Card& card = ledger_.device(device).card;
+           return sleepers_.make_room(
+               {.job = job,
+                .missing = lack_for_context(job, device).beyond(idle),
+                .deadline = deadline,
+                .room_to_wake = card.left.beyond(berths_.kept(device) + card.context)},
+               round);
          });
 }
 

@@ -9,7 +9,7 @@ bool Wakes::any_waits(DeviceId device) const {
 }
 
 // To wake with no room for the request would only be to wait again, in the way of the others. But
-// once no job is left that could make that room, the request must be let fail.
+// once its time is up, or no job is left that could make that room, the request must be let fail.
 Bytes Wakes::need(const Wake& wake, DeviceId device) const {
   const auto could_make_room = [&](JobId job) {
     return job != wake.job && !ledger_.terms(job).named && !sleepers_.is_away(job);
@@ -18,6 +18,7 @@ Bytes Wakes::need(const Wake& wake, DeviceId device) const {
   const Bytes with_request = away + wake.awaited[number(device)];
   const bool fits = !ledger_.shortfall_of_growth(wake.job, device, with_request);
   const bool could_fit =
+      !wake.is_overdue &&
       ledger_.job_on(wake.job, device).held + with_request <= ledger_.ceiling(wake.job, device) &&
       std::ranges::any_of(ledger_.device(device).holders, could_make_room);
   return fits || could_fit ? with_request : away;
@@ -72,9 +73,17 @@ bool Wakes::serve(const Wake& wake, Rounds& rounds) {
     const Donors donors = excess ? Donors::same_user : Donors::all;
     const Bytes rest = missing.beyond(reclaimer_.reclaimable(job, donors, round) +
                                       (excess ? 0_B : ledger_.device(device).returning()));
-    lacks.push_back(
-        {&round, missing, donors, {.job = job, .missing = rest, .same_user = !!excess}});
-    can_be_met = can_be_met && (!rest || sleepers_.could_make_room(lacks.back().plea, round));
+    Lack lack{&round, missing, donors, {.job = job, .missing = rest, .same_user = !!excess}};
+    const auto is_in_reach = [&] {
+      return !lack.plea.missing || sleepers_.could_make_room(lack.plea, round);
+    };
+    // It ran in the headroom before, as the capacity fell around it.
+    if (!excess && bytes == wake.away[number(device)] && !is_in_reach()) {
+      lack.missing = missing.beyond(ledger_.device(device).overdraft());
+      lack.plea.missing = rest.beyond(ledger_.device(device).overdraft());
+    }
+    can_be_met = can_be_met && is_in_reach();
+    if (lack.missing) lacks.push_back(lack);
   }
 
   if (lacks.empty() && !is_behind) {

@@ -3,15 +3,18 @@
 #pragma once
 
 #include "daemon/policy/sleepers.hpp"
+#include "daemon/policy/turn_giver.hpp"
 
 namespace vrampool {
 
 struct Wake {
   JobId job{};
   TimePoint since;
-  // By device: its chunks, and what it was waiting for when it was paused.
+  // By device: its chunks, and its parked requests.
   std::vector<Bytes> away;
   std::vector<Bytes> awaited;
+  // Those requests have had their `wait`.
+  bool is_overdue = false;
 };
 
 namespace policy {

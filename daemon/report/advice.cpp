@@ -92,15 +92,18 @@ class Adviser {
   std::string on_idle_job() const {
     const JobSnapshot* idlest = nullptr;
     Bytes gain;
-    if (refusal_.cause == Cause::oversize || snapshot_.backend != "cuda") return {};
+    if (refusal_.cause == Cause::oversize || refusal_.cause == Cause::limit ||
+        snapshot_.backend != "cuda")
+      return {};
     for (const JobSnapshot& job : snapshot_.jobs) {
       const auto there = std::ranges::find(job.devices, device_.uuid, &JobOnDeviceSnapshot::uuid);
       if ((job.uid == refusal_.uid && job.name == refusal_.job) || there == job.devices.end() ||
-          there->guarantee || job.state == JobState::paused ||
+          there->guarantee || (refusal_.cause == Cause::user_cap && job.uid != refusal_.uid) ||
+          job.state == JobState::paused ||
           job.inactive_for < (idlest != nullptr ? idlest->inactive_for : refusal_.pause_after)) {
         continue;
       }
-      const Bytes movable = there->usage.held.beyond(there->counted);
+      const Bytes movable = there->usage.held.beyond(there->counted + there->pinned);
       if (movable >= missing_) std::tie(idlest, gain) = std::pair{&job, movable};
     }
     if (idlest == nullptr) return {};

@@ -96,6 +96,13 @@ std::string Blockers::of(const Wake& wake) const {
   for (const DeviceId device : devices_.list().ids()) {
     const Bytes need = arbiter_.wakes().need(wake, device);
     if (!need) continue;
+    const DeviceAccount& totals = ledger_.device(device);
+    if (const Bytes away = wake.away[number(device)]; away > totals.capacity + totals.overdraft()) {
+      return text(
+          "To wake, it needs {} on {}, where CUDA contexts and programs outside the pool leave "
+          "only {}. End one of those processes.",
+          away, label_of(device), totals.capacity + totals.overdraft());
+    }
     if (ledger_.shortfall_of_growth(wake.job, device, need)) {
       return text("To wake, it waits for {} on {}. {}", need, label_of(device),
                   largest_holder(device, wake.job));
@@ -153,6 +160,10 @@ void Blockers::remind(const Tickets& tickets, TimePoint now) {
   };
   for (const DeviceId device : devices_.list().ids()) {
     for (const Waiter& each : arbiter_.waiters(device)) tell(each, each.for_turn);
+  }
+  for (const Waiter& each : arbiter_.parked()) {
+    const Reply& reply = tickets.reply(each.ticket);
+    if (now >= reply.reminder_due()) reply.remind(now, of(roster_.job(each.blocked_job)));
   }
   for (const Start& each : arbiter_.starts()) tell(each, /*for_turn=*/false);
   const std::vector<Admission>& admissions = arbiter_.admissions();

@@ -130,10 +130,18 @@ void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint 
   if (!slumber.is_paused()) {
     const Result<> able = check_pausable(job, roster_, ledger_);
     snapshot.pause_obstacle = able ? slumber.trouble : able.error().message;
-    if (snapshot.pause_obstacle.empty() && now < slumber.spared_until) {
-      snapshot.pause_obstacle =
-          text("It has just woken, and for {} more only `vrampool pause` pauses it.",
-               slumber.spared_until - now);
+    if (!able) return;
+    Bytes live;
+    for (JobOnDeviceSnapshot& there : snapshot.devices) {
+      for (const Client* client : gated_clients(job, roster_, ledger_)) {
+        const auto pinned = client->slumber->pinned.find(*roster_.devices().find(there.uuid));
+        if (pinned != client->slumber->pinned.end()) there.pinned += pinned->second;
+      }
+      live += there.usage.live.beyond(there.counted + there.pinned);
+    }
+    if (const auto fits = check_paused_capacity(live, arbiter_.sleepers().host_room(job.id));
+        !fits) {
+      snapshot.pause_obstacle = fits.error().message;
     }
     return;
   }

@@ -84,8 +84,6 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
       return Outcome{.mapped = false, .available = Bytes{full->available_bytes}};
     }
     if (const auto granted = reply.message.expect<wire::GrantedT>(); !granted) {
-      // The daemon has paused the job.
-      if (granted.status() == Status::interrupted) continue;
       if (wait && granted.status() == Status::out_of_memory) refused = reply.message.request;
       return granted.error();
     }

@@ -69,10 +69,14 @@ void Pauser::run() {
     note_use();
     for (const wire::PauseOrderT& order : orders) follow(order);
     if (stage_ == PauseStage::drained && Clock::now() >= reopens_at_) (void)wake();
-    for (const auto& heap : heaps_) heap->drop_idle_while_paused();
-    explain_wait();
-    // No order has come from a daemon that does not know of pauses.
-    if (answered_ != 0) report();
+    try {
+      for (const auto& heap : heaps_) heap->drop_idle_while_paused();
+      explain_wait();
+      // No order has come from a daemon that does not know of pauses.
+      if (answered_ != 0) report();
+    } catch (const std::bad_alloc&) {
+      reported_.clear();
+    }
   }
 }
 
@@ -186,7 +190,6 @@ Result<> Pauser::await_work(TimePoint deadline) {
 }
 
 Result<> Pauser::evict() {
-  TRY(check_not_wanted());
   stage_ = PauseStage::paused;
   pause_range_.emplace("paused", to_keep_);
   mark_timeline("Paused " + terms_.reason);

@@ -504,6 +504,7 @@ def build() -> model.Dashboard:
         ("At a glance", at_a_glance()),
         ("Who waits, and why", who_waits()),
         ("What lies unused, and what is saved", unused()),
+        ("Paused jobs", pauses()),
         ("Jobs", jobs()),
         ("Named segments", segments()),
         ("Waits and failures", contention()),

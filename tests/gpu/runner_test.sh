@@ -23,7 +23,7 @@ checks_of() { "$source/run" --list "$@" | grep -o '^[0-9][^ ]*' | xargs; }
 # Every check is in one part, and each part ends within 9 minutes.
 same "$(checks_of | xargs -n 1 | sort | xargs)" "$(files_in "$source/checks")"
 mapfile -t totals < <("$source/run" --list | sed -n 's/^part. ends within \([0-9]*\) s.*/\1/p')
-same ${#totals[@]} 4
+same ${#totals[@]} 5
 for total in "${totals[@]}"; do ((total < 9 * 60)); done
 [[ $(checks_of 1) == 70-examples* ]]
 same "$(checks_of Part 2)" "$(checks_of part2)"

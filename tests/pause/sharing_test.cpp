@@ -1,5 +1,6 @@
 // Idle jobs that are paused for others, and woken by their own calls.
 #include <list>
+#include <thread>
 
 #include "tests/pause/fixture.hpp"
 
@@ -35,6 +36,83 @@ TEST_F(ForOthers, OfTwoJobsThatWaitForEachOtherOneIsPausedAndBothFinish) {
   EXPECT_TRUE(answers(younger.receive(), Status::ok));
   younger.must("check");
   EXPECT_TRUE(daemon.failures().empty());
+}
+
+TEST_F(ForOthers, AJobThatWaitsForMemoryIsIdle) {
+  Daemon& daemon = start(small_pool("pause_after = '0s'\nwait = '1h'"));
+  TestClient fixed{daemon};
+  fixed.malloc(100_MiB);
+  Sleeper waiting{daemon, "waiting"};
+  waiting.alloc(200_MiB);
+  waiting.start_alloc(250_MiB);
+  ASSERT_EVENTUALLY(waiting.shown().state == JobState::waiting);
+  TestClient asker{daemon};
+  asker.malloc(300_MiB);
+  asker.quit();
+  fixed.quit();
+  EXPECT_TRUE(answers(waiting.receive(), Status::ok));
+  waiting.must("check");
+}
+
+TEST_F(ForOthers, APausedJobsOwnCreditDoesNotTakeTheRoomThatItHasMade) {
+  Daemon& daemon = start(small_pool("pause = 'idle'\npause_after = '1h'"));
+  Sleeper older{daemon, "older", {"--wait", "1h"}};
+  older.alloc(200_MiB);
+  Sleeper younger{daemon, "younger", {"--wait", "1h"}};
+  younger.alloc(200_MiB);
+  younger.send(text("count {}", (200_MiB).count()));
+  ASSERT_EVENTUALLY(younger.shown().state == JobState::waiting);
+  older.alloc(200_MiB);
+  ASSERT_TRUE(exits(older.process().wait(), 0));
+  EXPECT_TRUE(answers(younger.receive(), Status::ok));
+  younger.must("check");
+}
+
+TEST_F(ForOthers, AProcessThatStartsInAPausedJobWakesItBeforeItGrows) {
+  Daemon& daemon = start(small_pool());
+  Sleeper first{daemon, "job"};
+  first.alloc(20_MiB);
+  first.must("pause");
+  Sleeper second{daemon, "job"};
+  second.alloc(400_MiB);
+  EXPECT_FALSE(second.is_paused());
+  TestClient{daemon}.malloc(300_MiB);
+  second.must("check");
+  first.must("check");
+}
+
+TEST_F(ForOthers, APauseDoesNotMakeTheWaitOfAnAllocationEndless) {
+  Daemon& daemon = start(small_pool());
+  TestClient fixed{daemon};
+  fixed.malloc(200_MiB);
+  Sleeper job{daemon, "job", {"--pause", "idle", "--wait", "1h"}};
+  job.alloc(100_MiB);
+  job.start_alloc(300_MiB);
+  ASSERT_EVENTUALLY(job.shown().state == JobState::waiting);
+  ASSERT_TRUE(exits(job.pause(), 0));
+  ASSERT_TRUE(exits(daemon.cli({"set", "job", "--wait", "100ms"}), 0));
+  ASSERT_TRUE(exits(job.resume(), 0));
+  EXPECT_TRUE(answers(job.receive(), Status::out_of_memory));
+  job.must("check");
+}
+
+TEST_F(ForOthers, AnAllocationThatIsGivenUpAsTheJobLeavesIsNotWaitedFor) {
+  Daemon& daemon = start(small_pool("wait = '1h'"));
+  TestClient fixed{daemon};
+  fixed.malloc(200_MiB);
+  Sleeper job{daemon, "job"};
+  job.must("catch-sigint");
+  job.alloc(150_MiB);
+  job.start_alloc(300_MiB);
+  ASSERT_EVENTUALLY(job.shown().state == JobState::waiting);
+  sim::Gate gate = daemon.machine().block(sim::Call::copy, {.pid = job.pid(), .nth = 1});
+  std::jthread pausing{[&] { EXPECT_TRUE(exits(job.pause(), 0)); }};
+  EXPECT_TRUE(gate.wait_for_callers());
+  job.process().signal(SIGINT);
+  EXPECT_TRUE(answers(job.receive(), Status::interrupted));
+  gate.release();
+  pausing.join();
+  EXPECT_TRUE(exits(job.resume(), 0));
 }
 
 TEST_F(ForOthers, CtrlCEndsTheWaitOfAnAllocationAndLeavesTheJobPaused) {
@@ -85,16 +163,33 @@ TEST_F(ForOthers, AGuaranteeAPeakAndCreditAllGetTheRoom) {
   }
 }
 
+DaemonOptions small_card(const std::string& headroom) {
+  return {
+      .capacity = "",
+      .config = text("pause_after = '0s'\nheadroom = '{}'", headroom),
+      .machine = {.gpus = 1, .memory_per_gpu = 768 * sim::mib, .context_bytes = 100 * sim::mib}};
+}
+
 TEST_F(ForOthers, SoDoesAContext) {
-  Daemon& daemon = start(
-      {.capacity = "",
-       .config = "pause_after = '0s'\nheadroom = '0'",
-       .machine = {.gpus = 1, .memory_per_gpu = 768 * sim::mib, .context_bytes = 300 * sim::mib}});
+  Daemon& daemon = start(small_card("0"));
+  TestClient fixed{daemon};
+  fixed.malloc(300_MiB);
   Sleeper idle{daemon, "idle"};
   idle.alloc(200_MiB);
   Sleeper other{daemon, "other", {"--wait", "1h"}};
-  other.alloc(1_KiB);
+  other.must("harmless");
   ASSERT_EVENTUALLY(idle.is_paused());
+}
+
+TEST_F(ForOthers, AJobThatRanInTheHeadroomWakesInIt) {
+  Daemon& daemon = start(small_card("200m"));
+  Sleeper job{daemon, "job"};
+  job.alloc(440_MiB);
+  job.must("pause");
+  Sleeper other{daemon, "other", {"--pause", "never"}};
+  other.must("harmless");
+  ASSERT_EVENTUALLY(daemon.status().devices.at(0).capacity < 440_MiB);
+  job.must("check");
 }
 
 TEST_F(ForOthers, AJobWhoseWorkHasNotEndedIsNotIdle) {
@@ -123,6 +218,16 @@ TEST_F(ForOthers, AnErrorNamesTheIdleJobThatWouldHaveMadeRoom) {
   EXPECT_TRUE(
       answers(asker.try_malloc(300_MiB), Status::out_of_memory,
               {"Job 'notebook' of", "has been idle", "would free 300.0 MiB", "--pause idle"}));
+}
+
+TEST_F(ForOthers, ItsAdviceLeavesOutWhatWouldStayAndSaysWhatIsInTheWay) {
+  Daemon& daemon = start(small_pool("pause_after = '0s'\nwait = '0s'\npaused_capacity = '10m'"));
+  Sleeper job{daemon, "job"};
+  job.must("lend " + job.alloc(200_MiB));
+  job.alloc(100_MiB);
+  TestClient asker{daemon};
+  ASSERT_EVENTUALLY(!!answers(asker.try_malloc(250_MiB), Status::out_of_memory,
+                              {"would free 100.0 MiB", "paused_capacity"}));
 }
 
 TEST_F(ForOthers, ALimitThatIsLoweredMeanwhileDoesNotKeepAJobAsleep) {

@@ -31,6 +31,7 @@ class Pausing : public Arbitration {
   void finish_pause(uint64_t job) {
     for (const DeviceId device : {gpu0, gpu1}) hold(job, 0, 0, device);
     show(job, Phase::away);
+    arbiter.on_asleep(JobId{job}, now);
   }
   void wake(uint64_t job, uint64_t first, uint64_t second = 0, uint64_t awaited = 0) {
     arbiter.on_wake(
@@ -100,6 +101,67 @@ TEST_F(Pausing, ARequestWithNoWaitSeesAPauseOutButNotOneThatHasStalled) {
   EXPECT_FALSE(arbiter.sleepers().counts_on(JobId{1}));
 }
 
+TEST_F(Pausing, AJobThatHasJustWokenGoesRatherThanARequestFails) {
+  add_idle(1, 30);
+  sleepers[1].spared_until = now + 1h;
+  show(1, Phase::awake);
+  add(2);
+  ask(2, 20);
+  EXPECT_THAT(decide(59s), IsEmpty());
+  EXPECT_THAT(decide(1s), ElementsAre("pause 1 for 2"));
+}
+
+TEST_F(Pausing, ARequestWithNoWaitGetsItsPauseAfterAnothersLongOne) {
+  add_idle(1, 16, 1h);
+  add_idle(2, 16);
+  for (const uint64_t job : {3, 4}) {
+    add(job, {.wait = 0s});
+    ask(job, 14);
+  }
+  EXPECT_THAT(decide(), ElementsAre("pause 1 for 3"));
+  EXPECT_THAT(decide(1min), IsEmpty());
+  finish_pause(1);
+  EXPECT_THAT(decide(), ElementsAre("grant 3", "pause 2 for 4"));
+}
+
+TEST_F(Pausing, AUsersIdleJobMakesRoomUnderTheirCap) {
+  add_idle(1, 8, 1min, {.user = 7, .user_limit = 10});
+  add_idle(2, 8, 1h, {.user = 8});
+  add(3, {.user = 7, .user_limit = 10});
+  ask(3, 8);
+  EXPECT_THAT(decide(), ElementsAre("pause 1 for 3"));
+  EXPECT_THAT(decide(1h), IsEmpty());
+  finish_pause(1);
+  EXPECT_THAT(decide(), ElementsAre("grant 3"));
+}
+
+TEST_F(Pausing, AJobIsNotPausedForAContextBesideWhichItCouldNotWake) {
+  for (const uint64_t job : {1, 2}) add_idle(job, job == 1 ? 30 : 2, job == 1 ? 1h : 1min);
+  arbiter.set_card(gpu0, {.left = 32_GiB, .context = 3_GiB});
+  add(3);
+  arbiter.on_start({.ticket = ticket(3), .client = ClientId{3}, .devices = {gpu0}, .since = now});
+  EXPECT_THAT(decide(), IsEmpty());
+  arbiter.set_card(gpu0, {.left = 32_GiB, .context = 2_GiB});
+  EXPECT_THAT(decide(), ElementsAre("pause 1 for 3"));
+}
+
+// The daemon decides until nothing comes of it.
+TEST_F(Pausing, APausedJobIsGivenNoTurn) {
+  for (const uint64_t job : {1, 2}) {
+    add_idle(job, 4);
+    Terms terms = terms_of({});
+    terms.courtesy = true;
+    arbiter.set_terms(JobId{job}, terms);
+    for (int step = 0; step < 5; ++step) {
+      arbiter.on_step(ClientId{job}, 4_GiB, job == 1 ? 4_GiB : 30_GiB, false, now += 100ms);
+    }
+  }
+  arbiter.on_asleep(JobId{1}, now);
+  ask(2, 26);
+  decide();
+  EXPECT_FALSE(arbiter.turn_holders(gpu0).contains(ClientId{1}));
+}
+
 TEST_F(Pausing, ADeadlockPausesWhoeverAllowsItAndFailsOneOnlyIfThatFails) {
   add_idle(1, 12, 0s, {.priority = 1});
   add(2);
@@ -137,6 +199,19 @@ TEST_F(Pausing, AJobWakesOnAllItsGpusAtOnceAndTheRoomIsThenItsOwn) {
   EXPECT_THAT(decide(), ElementsAre("timeout 2"));
   arbiter.end_wake(JobId{1});
   EXPECT_EQ(arbiter.ledger().device(gpu1).free(), 32_GiB);
+}
+
+TEST_F(Pausing, AProcessThatWakesFirstDoesNotGrowIntoTheRoomOfItsSiblings) {
+  add_idle(1, 0);
+  finish_pause(1);
+  wake(1, 20);
+  EXPECT_THAT(decide(), ElementsAre("wake 1"));
+  ask(1, 4);
+  ask(1, 4, gpu0, /*wait=*/false);
+  EXPECT_THAT(decide(1h), ElementsAre("full 1: 0"));
+  hold(1, 20);
+  arbiter.on_awake(JobId{1}, now, now);
+  EXPECT_THAT(decide(), ElementsAre("grant 1"));
 }
 
 TEST_F(Pausing, AWakingPausesNobodyUnlessThatMakesRoomOnAllItsGpus) {
