@@ -285,6 +285,7 @@ bool Pauses::while_draining(Job& job, Course& course) {
   }
   arbiter_.on_asleep(job.id, now);
   job.slumber.phase = Phase::leaving;
+  job.slumber.figures.reason = course.reason;
   course.least_held = held_by(job);
   course.moved_at = now;
   order(job, course, PauseStep::evict);

@@ -1,5 +1,5 @@
-// A cuMemAlloc that only gives out addresses. The simulation's makes a file, which would hide what
-// the counting costs.
+// Driver calls that do nothing but give out addresses. The simulation's own work would hide what
+// the counting and the gate cost.
 #include <cuda.h>
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
