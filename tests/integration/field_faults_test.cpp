@@ -148,7 +148,8 @@ TEST_F(FieldFault, ABoundLoweredBelowUseShowsNoHeadroomAndNoAbsurdFigure) {
     EXPECT_LE(daemon.device().free, 1_GiB);
     std::istringstream lines{daemon.metrics()};
     for (std::string line; std::getline(lines, line);) {
-      if (!line.starts_with("vrampool_")) continue;
+      // That one is of the host's memory.
+      if (!line.starts_with("vrampool_") || line.starts_with("vrampool_paused_capacity")) continue;
       const std::string name = line.substr(0, line.find_first_of("{ "));
       const double value = std::stod(line.substr(line.rfind(' ')));
       EXPECT_GE(value, 0) << line;

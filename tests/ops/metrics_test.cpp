@@ -55,7 +55,10 @@ std::string http_get(const std::string& address, const std::string& path = "/met
 
 TEST(Metrics, TheManualDefinesEachOneAndNoOther) {
   std::set<std::string> exported;
-  for (const std::string& line : lines_of(exposition(pool_of({job_holding("a", 8_MiB)})))) {
+  JobSnapshot job = job_holding("a", 8_MiB);
+  job.state = JobState::paused;
+  job.pauses.count = 1;
+  for (const std::string& line : lines_of(exposition(pool_of({job})))) {
     if (line.starts_with("# TYPE ")) exported.insert(line.substr(7));
   }
   std::set<std::string> defined;

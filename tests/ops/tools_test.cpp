@@ -70,11 +70,11 @@ TEST_F(Top, FollowsTheJobsAndOutlivesTheDaemon) {
 
 TEST_F(Top, CtrlCQuitsItAsQDoes) {
   const TopWindow top{start(), 80, 12};
-  ASSERT_TRUE(top.shows({"q quits"}));
+  ASSERT_TRUE(top.shows({"GPU 0"}));
   top.control({"send-keys", "C-c"});
   ASSERT_TRUE(top.shows({"status "}));
   EXPECT_TRUE(mentions(top.screen(), {"status 0"}));
-  EXPECT_FALSE(mentions(top.screen(), {"q quits"}));
+  EXPECT_FALSE(mentions(top.screen(), {"GPU 0"}));
 }
 
 TEST_F(Top, ShowsANamedSegmentUnderItsGpu) {

@@ -133,6 +133,8 @@ TEST_F(Stored, AFileOfFormatOneOpensWhole) {
             R"({"jobs":[{"command":"python train.py","ended":200.5,"ending":"killed",)"
             R"("exit_status":143,"floor_bytes":1000,"guarantee_bytes":5000,"held_gib_hours":4.5,)"
             R"("idle_gib_hours":0.5,"indices":[3,null],"name":"train-7","origin":"Slurm job 9",)"
+            R"("pauses":{"count":0,"latest_waking_seconds":0.0,"moved_bytes":0,)"
+            R"("paused_seconds":0.0,"reason":"","stayed_bytes":0,"waking_seconds":0.0},)"
             R"("peak_held_bytes":4000,"peak_live_bytes":3000,"signal":15,"started":100.5,)"
             R"("uid":1000,"user":"u1000","uuids":["GPU-a","GPU-b"],"waited_seconds":3.5}],)"
             R"("next_time":null,"trouble":"","users":[]})");
