@@ -27,6 +27,8 @@ bool Arbiter::serve_all(TimePoint now) {
   bool turn_ended = false;
   for (policy::Round& round : rounds_) {
     if (round.clears_for_start) headroom_.end_rest(round.device);
+    // Only a job with a turn can be asked to stop at its floor.
+    if (wakes_.any_waits(round.device)) courtesy_.follow_work(round);
     granter_.serve(round);
     turn_ended |= turns_.steer(round, contended(round.device));
   }

@@ -136,7 +136,8 @@ TEST_F(Pausing, AUsersIdleJobMakesRoomUnderTheirCap) {
 }
 
 TEST_F(Pausing, AJobIsNotPausedForAContextBesideWhichItCouldNotWake) {
-  for (const uint64_t job : {1, 2}) add_idle(job, job == 1 ? 30 : 2, job == 1 ? 1h : 1min);
+  add_idle(1, 30, 1h);
+  add_idle(2, 2);
   arbiter.set_card(gpu0, {.left = 32_GiB, .context = 3_GiB});
   add(3);
   arbiter.on_start({.ticket = ticket(3), .client = ClientId{3}, .devices = {gpu0}, .since = now});
@@ -145,21 +146,25 @@ TEST_F(Pausing, AJobIsNotPausedForAContextBesideWhichItCouldNotWake) {
   EXPECT_THAT(decide(), ElementsAre("pause 1 for 3"));
 }
 
-// The daemon decides until nothing comes of it.
-TEST_F(Pausing, APausedJobIsGivenNoTurn) {
+TEST_F(Pausing, AJobThatWakesHasATrainerYieldAndIsGivenNoTurnItself) {
   for (const uint64_t job : {1, 2}) {
-    add_idle(job, 4);
+    add_idle(job, job == 1 ? 2 : 24, 0s);
     Terms terms = terms_of({});
     terms.courtesy = true;
     arbiter.set_terms(JobId{job}, terms);
-    for (int step = 0; step < 5; ++step) {
-      arbiter.on_step(ClientId{job}, 4_GiB, job == 1 ? 4_GiB : 30_GiB, false, now += 100ms);
-    }
+  }
+  for (int step = 0; step < 5; ++step) {
+    now += 1s;
+    arbiter.on_step(ClientId{1}, 1_GiB, 2_GiB, false, now);
+    arbiter.on_step(ClientId{2}, 1_GiB, 24_GiB, false, now);
   }
   arbiter.on_asleep(JobId{1}, now);
-  ask(2, 26);
+  wake(1, 20);
   decide();
-  EXPECT_FALSE(arbiter.turn_holders(gpu0).contains(ClientId{1}));
+  EXPECT_THAT(
+      arbiter.decide(now),
+      ElementsAre(testing::VariantWith<action::Yield>(testing::FieldsAre(ClientId{2}, true))));
+  EXPECT_THAT(arbiter.turn_holders(gpu0), ElementsAre(ClientId{2}));
 }
 
 TEST_F(Pausing, ADeadlockPausesWhoeverAllowsItAndFailsOneOnlyIfThatFails) {
