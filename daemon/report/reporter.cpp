@@ -142,6 +142,11 @@ void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint 
     if (const auto fits = check_paused_capacity(live, arbiter_.sleepers().host_room(job.id));
         !fits) {
       snapshot.pause_obstacle = fits.error().message;
+    } else if (slumber.trouble.empty() && now < slumber.spared_until) {
+      snapshot.pause_obstacle = text(
+          "It has just woken, and for {} more is paused only by hand, or for a request that would "
+          "fail.",
+          slumber.spared_until - now);
     }
     return;
   }

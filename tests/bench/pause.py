@@ -29,6 +29,17 @@ def resident() -> int:
     return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024
 
 
+def warm_free_memory() -> None:
+    """A hypervisor takes free pages back within seconds, and their next use is far slower."""
+    with (
+        mmap.mmap(-1, 2 * sum(SIZES), mmap.MAP_PRIVATE) as small,
+        mmap.mmap(-1, 2 * sum(SIZES), mmap.MAP_PRIVATE) as huge,
+    ):
+        huge.madvise(mmap.MADV_HUGEPAGE)
+        for each in (small, huge):
+            each[:: mmap.PAGESIZE] = bytes(len(each) // mmap.PAGESIZE)
+
+
 def work() -> None:
     """Does as each line of its input says, and prints the figures."""
     import torch
@@ -72,6 +83,7 @@ def work() -> None:
 
     print(flush=True)
     for line in sys.stdin:
+        warm_free_memory()
         figures = {"paused": paused, "bare": bare, "by_hand": by_hand}[line.strip()]()
         print(json.dumps(figures), flush=True)
 

@@ -134,8 +134,9 @@ scancel --signal USR1 1
 scancel --signal TERM 1
 eventually says "signals: \['USR1', 'TERM'\]" cat slurm-1.log
 eventually says 'slurm-1 .* failed' vrampool history
+# srun may drop what a cancelled job prints. Its trainer fails only if it has handled TERM.
 scancel 2
-eventually says "signals: \['TERM'\]" cat slurm-2.log
+eventually says 'slurm-2 .* failed' vrampool history
 touch orders/end
 eventually silent squeue --noheader
 eventually pool '.jobs == []'
