@@ -9,3 +9,5 @@ add_library(vrampool-counter MODULE
 target_link_libraries(vrampool-counter PRIVATE books link)
 guest_library(vrampool-counter)
 add_dependencies(vrampool-preload vrampool-counter)
+# Its private names are also those of other hooks.
+set_source_files_properties(hook_pools.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
