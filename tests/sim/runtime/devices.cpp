@@ -62,7 +62,7 @@ constexpr Property property_offsets[] = {
     {688, 712, CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR},
 };
 
-CUresult describe(DeviceProperties* properties, int device, bool of_12) {
+CUresult fill_properties(DeviceProperties* properties, int device, bool of_12) {
   std::memset(properties, 0, of_12 ? size_in_12 : sizeof *properties);
   CUresult result =
       DRIVER(cuDeviceGetName)(properties->name.data(), sizeof properties->name, device);
@@ -194,11 +194,11 @@ CUresult cudaGetDevice(int* device) { return with_driver(current_device, device)
 CUresult cudaDeviceReset() { return with_driver(reset_device); }
 
 CUresult cudaGetDeviceProperties(DeviceProperties* properties, int device) {
-  return with_driver(describe, properties, device, false);
+  return with_driver(fill_properties, properties, device, false);
 }
 
 CUresult cudaGetDeviceProperties_v2(DeviceProperties* properties, int device) {
-  return with_driver(describe, properties, device, true);
+  return with_driver(fill_properties, properties, device, true);
 }
 
 CUresult cudaDeviceGetAttribute(int* value, CUdevice_attribute attribute, int device) {
