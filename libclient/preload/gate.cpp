@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "libclient/preload/gate_controls.hpp"
 #include "libclient/preload/passage.hpp"
@@ -13,15 +14,19 @@
 
 namespace vrampool::preload {
 
+// One constant each, since all at once are past what Clang will evaluate.
+template <Entry entry>
+constexpr Passage passage_at = Passage::escapes;
+template <Entry entry>
+  requires(entry < entry_count)
+constexpr Passage passage_at<entry> = passage_of(names[entry]);
+
 // The stubs read it by name.
 extern "C" {
-[[gnu::used]] extern constexpr std::array<Passage, stub_count> preload_passages = []() consteval {
-  std::array<Passage, stub_count> passages{};
-  for (Entry entry = 0; entry < stub_count; ++entry) {
-    passages[entry] = entry < entry_count ? passage_of(names[entry]) : Passage::escapes;
-  }
-  return passages;
-}();
+[[gnu::used]] extern constexpr auto preload_passages =
+    []<Entry... all>(std::integer_sequence<Entry, all...>) {
+      return std::array<Passage, stub_count>{passage_at<all>...};
+    }(std::make_integer_sequence<Entry, stub_count>{});
 }
 
 namespace {

@@ -118,7 +118,7 @@ Result<> Stash::move_in(const Permit& permit) {
     }
     for (const Slice& slice : parcel.cargo.slices) steps.push_back({&parcel, &slice});
   }
-  const Result<> outcome = take_in_parallel(steps, [&](const Step& step) -> Result<> {
+  Result<> outcome = take_in_parallel(steps, [&](const Step& step) -> Result<> {
     TRY(permit(0_B));
     TRY(regain(*step.parcel));
     if (step.slice != nullptr) TRY(copy_in(*step.parcel, *step.slice));
