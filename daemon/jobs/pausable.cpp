@@ -11,6 +11,12 @@ std::vector<const Client*> gated_clients(const Job& job, const Roster& roster,
   return gated;
 }
 
+Bytes host_bytes(const Job& job, const Roster& roster, const Ledger& ledger) {
+  Bytes sum;
+  for (const Client* client : gated_clients(job, roster, ledger)) sum += client->slumber->host;
+  return sum;
+}
+
 Result<> check_pausable(const Job& job, const Roster& roster, const Ledger& ledger) {
   if (job.options.pause.value_or(roster.policy().pause) == Pause::never) {
     return error(Status::denied,

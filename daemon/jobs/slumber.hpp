@@ -21,6 +21,10 @@ struct ProcessSlumber {
   Bytes host;
   std::map<DeviceId, Bytes> away;
   std::map<DeviceId, Bytes> pinned;
+
+  Bytes pinned_on(DeviceId device) const {
+    return pinned.contains(device) ? pinned.at(device) : 0_B;
+  }
 };
 
 struct Slumber {
@@ -40,7 +44,7 @@ struct Slumber {
   TimePoint paused_at;
   // Since when a call has waited for it to wake.
   std::optional<TimePoint> blocked_since;
-  // It has woken lately, and is paused for no request until then.
+  // It has woken lately, and until then is paused for no request that can still wait.
   TimePoint spared_until;
   // Why the latest pause or waking has failed, in whole or in part.
   std::string trouble;

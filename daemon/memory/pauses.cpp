@@ -173,8 +173,7 @@ void Pauses::show(const Job& job, const Course& course) {
     Client& client = roster_.client(gated->id);
     Bytes live;
     for (const auto& [device, there] : client.devices) {
-      const auto pinned = client.slumber->pinned.find(device);
-      const Bytes staying = pinned != client.slumber->pinned.end() ? pinned->second : 0_B;
+      const Bytes staying = client.slumber->pinned_on(device);
       sleeper.staying[number(device)] += staying + there.orphaned;
       const Usage& usage = roster_.sample(client, device).usage;
       live += (usage.live + usage.rounding).beyond(staying);
@@ -304,7 +303,8 @@ Result<> Pauses::check_drained(const Job& job, const Course& course) const {
         Status::denied, "Its process {} {}.", client->pid,
         is_silent ? "does not answer. It may be stopped" : "has only just started. Try again");
   }
-  return check_paused_capacity(host_bytes(job), arbiter_.sleepers().host_room(job.id));
+  return check_paused_capacity(host_bytes(job, roster_, ledger_),
+                               arbiter_.sleepers().host_room(job.id));
 }
 
 void Pauses::give_up(Job& job, Course& course, const Error& why) {
@@ -345,12 +345,13 @@ bool Pauses::while_leaving(Job& job, Course& course) {
   slumber.paused_at = now;
   slumber.trouble = trouble;
   slumber.figures.count += 1;
-  slumber.figures.moved += host_bytes(job);
+  const Bytes moved = host_bytes(job, roster_, ledger_);
+  slumber.figures.moved += moved;
   slumber.figures.reason = course.reason;
   slumber.figures.stayed = held_by(job);
   course.cost = now - course.ordered_at;
   log_info("Job {} of {} is paused {}: {} moved in {}, and {} stays.{}{}", quote(job.name),
-           job.user.name, course.reason, host_bytes(job), course.cost, held_by(job),
+           job.user.name, course.reason, moved, course.cost, held_by(job),
            trouble.empty() ? "" : " ", trouble);
   if (trouble.empty()) return true;
   slumber.held = false;
@@ -491,12 +492,6 @@ std::string Pauses::trouble_of(const Job& job, const Course& course) const {
     if (its.order == course.order && !its.trouble.empty()) return its.trouble;
   }
   return {};
-}
-
-Bytes Pauses::host_bytes(const Job& job) const {
-  Bytes sum;
-  for (const Client* client : gated_clients(job, roster_, ledger_)) sum += client->slumber->host;
-  return sum;
 }
 
 Bytes Pauses::held_by(const Job& job) const {

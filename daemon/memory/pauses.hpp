@@ -76,7 +76,6 @@ class Pauses {
   bool has_stage(const Job& job, PauseStage stage) const;
   // The first that a process has had with the latest order.
   std::string trouble_of(const Job& job, const Course& course) const;
-  Bytes host_bytes(const Job& job) const;
   Bytes held_by(const Job& job) const;
 
   Scheduler& scheduler_;

@@ -119,8 +119,10 @@ bool Admissions::serve(const Admission& admission, Rounds& rounds, TimePoint now
     }
     if (!missing) continue;
     by_reclaim = by_reclaim && reclaimer_.reclaimable(job, Donors::other_jobs, round) >= missing;
-    by_pause = by_pause && (!plea_for(missing, round).missing ||
-                            sleepers_.could_make_room(plea_for(missing, round), round));
+    if (by_pause) {
+      const Sleepers::Plea plea = plea_for(missing, round);
+      by_pause = !plea.missing || sleepers_.could_make_room(plea, round);
+    }
     by_caches = by_caches && ledger_.cached(device) >= missing;
     if (by_yield && turns_.freed_by_yields(job, round) < missing) {
       by_yield = false;

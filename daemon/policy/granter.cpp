@@ -152,7 +152,7 @@ bool Granter::serve_next(Round& round) {
   turn_queue_.sort_out(round);
   const Waiter* next_for_turn = turn_queue_.next_in_line(round);
   for (const Waiter& waiter : queue) {
-    if (is_of_paused_job(waiter)) continue;
+    if (requests_.is_barred(waiter)) continue;
     if (round.now < waiter.not_before) {
       round.hopeful = true;
     } else if (const std::optional<Cap> cap = exceeded_cap(waiter)) {
@@ -195,7 +195,7 @@ void Granter::answer_those_that_do_not_wait(const Round& round) {
         waiter.for_turn ? 0_B : berths_.capacity_after(device).beyond(totals.committed);
     const Bytes bytes = std::min(available(waiter.job, device, uncharged),
                                  ledger_.job_on(waiter.job, device).unused_guarantee() + unkept);
-    actions_.emplace_back(action::Full{waiter.ticket, is_of_paused_job(waiter) ? 0_B : bytes});
+    actions_.emplace_back(action::Full{waiter.ticket, requests_.is_barred(waiter) ? 0_B : bytes});
     return true;
   });
 }

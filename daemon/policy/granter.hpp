@@ -84,10 +84,6 @@ class Granter {
   // How far its growth would reach into the room that is kept for contexts.
   Bytes in_kept_room(const Waiter& waiter) const;
   Bytes available(JobId job, DeviceId device, Bytes uncharged) const;
-  // It does not wait, or it would be parked.
-  bool is_of_paused_job(const Waiter& waiter) const {
-    return ledger_.job(waiter.blocked_job).paused && !waiter.regains;
-  }
   TimePoint deadline_of(const Waiter& waiter) const {
     return std::max(waiter.since, waiter.withheld_at) + ledger_.wait_of(waiter.client);
   }

@@ -15,10 +15,6 @@ void PendingRequests::enqueue(const Waiter& waiter) {
   if (waiter.wait) waiting_[number(waiter.device)].insert(waiter.client);
 }
 
-bool PendingRequests::must_park(const Waiter& waiter) const {
-  return waiter.wait && ledger_.job(waiter.blocked_job).paused && !waiter.regains;
-}
-
 void PendingRequests::park(JobId job, TimePoint now) {
   for (const DeviceId device : ledger_.devices()) {
     drop_if(device, [&](const Waiter& waiter) {

@@ -58,6 +58,10 @@ class PendingRequests {
   // Those of paused jobs, which no decision sees. They would take the room that the pause has
   // made, or that is promised to the job's chunks.
   const std::vector<Waiter>& parked() const { return parked_; }
+  // Its job is paused. It is parked if it waits, and otherwise told that the pool is full.
+  bool is_barred(const Waiter& waiter) const {
+    return ledger_.job(waiter.blocked_job).paused && !waiter.regains;
+  }
 
   void add(const Request& request, TimePoint since);
   void park(JobId job, TimePoint now);
@@ -86,7 +90,7 @@ class PendingRequests {
 
  private:
   std::vector<Waiter>::iterator place_of(const Waiter& waiter);
-  bool must_park(const Waiter& waiter) const;
+  bool must_park(const Waiter& waiter) const { return waiter.wait && is_barred(waiter); }
   void enqueue(const Waiter& waiter);
   void note_gone(const Waiter& waiter);
   void count_wait(const Waiter& waiter, TimePoint now);

@@ -47,6 +47,7 @@ class Reclaimer {
   }
   // The idle chunks that a job or a client can be counted on to give, if asked.
   Bytes idle(JobId job, const Round& round) const;
+  Bytes idle_beyond_promise(JobId job, const Round& round) const;
   Bytes idle(ClientId client, const Round& round) const;
   // What `job` could gain from the donors.
   Bytes reclaimable(JobId job, Donors donors, Round& round) const;
@@ -80,7 +81,6 @@ class Reclaimer {
   const Donor& donor(ClientId client, DeviceId device) const {
     return clients_.at(client)[number(device)];
   }
-  Bytes idle_beyond_promise(JobId job, const Round& round) const;
   Bytes to_give(JobId giver, JobId job, Donors donors, const Round& round) const;
   // Until `bytes` are on their way, if there are so many. Gives what the dropped ones hold.
   Bytes drop_caches(JobId job, Donors donors, Bytes bytes, const Round& round);

@@ -55,8 +55,7 @@ Bytes Sleepers::host_room(JobId except) const {
 Bytes Sleepers::gain(JobId job, const Sleeper& sleeper, const Round& round) const {
   const JobOnDevice& own = ledger_.job_on(job, round.device);
   const Bytes staying = std::max(own.credit + sleeper.staying[number(round.device)], own.guarantee);
-  const Bytes idle = std::min(reclaimer_.idle(job, round), own.held.beyond(own.promised()));
-  return own.charge().beyond(staying + idle);
+  return own.charge().beyond(staying + reclaimer_.idle_beyond_promise(job, round));
 }
 
 bool Sleepers::may_pause(JobId job, const Entry& entry, const Plea& plea, TimePoint now) const {

@@ -61,10 +61,9 @@ std::string Blockers::of_queued(const Waiter& waiter) const {
 }
 
 std::string Blockers::of(const Job& job) const {
-  Bytes moved;
+  const Bytes moved = host_bytes(job, roster_, ledger_);
   Bytes pinned;
   for (const Client* client : gated_clients(job, roster_, ledger_)) {
-    moved += client->slumber->host;
     for (const auto& [device, bytes] : client->slumber->pinned) pinned += bytes;
   }
   Bytes counted;

@@ -133,9 +133,9 @@ void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint 
     if (!able) return;
     Bytes live;
     for (JobOnDeviceSnapshot& there : snapshot.devices) {
+      const DeviceId device = *roster_.devices().find(there.uuid);
       for (const Client* client : gated_clients(job, roster_, ledger_)) {
-        const auto pinned = client->slumber->pinned.find(*roster_.devices().find(there.uuid));
-        if (pinned != client->slumber->pinned.end()) there.pinned += pinned->second;
+        there.pinned += client->slumber->pinned_on(device);
       }
       live += there.usage.live.beyond(there.counted + there.pinned);
     }
@@ -154,9 +154,7 @@ void Reporter::describe_pauses(const Job& job, JobSnapshot& snapshot, TimePoint 
   snapshot.blocker = blockers_.of(job);
   snapshot.asleep_for = now - slumber.paused_at;
   snapshot.blocked_for = now - slumber.blocked_since.value_or(now);
-  for (const Client* client : gated_clients(job, roster_, ledger_)) {
-    snapshot.paused += client->slumber->host;
-  }
+  snapshot.paused = host_bytes(job, roster_, ledger_);
 }
 
 // With its twin, as one process.
