@@ -1,7 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <deque>
+#include <forward_list>
 
 #include "base/bytes.hpp"
 
@@ -45,7 +46,7 @@ class RangeStore {
  public:
   Range* take() {
     if (spare_ == nullptr) [[unlikely]] {
-      return &all_.emplace_back();
+      add_slab();
     }
     Range* range = spare_;
     spare_ = range->next;
@@ -58,7 +59,12 @@ class RangeStore {
   }
 
  private:
-  std::deque<Range> all_;
+  [[gnu::noinline]] void add_slab() {
+    for (Range& range : slabs_.emplace_front()) put(&range);
+  }
+
+  // A list, since a deque copies its whole index as it grows.
+  std::forward_list<std::array<Range, 64>> slabs_;
   Range* spare_ = nullptr;
 };
 
