@@ -60,7 +60,9 @@ def include_children(backend: str, options: Iterable[str]) -> None:
         name = script[:40] if script[:1].isalnum() else "python"
         for stale in [each for each in os.environ if each.startswith(_OUTER)]:
             del os.environ[stale]
-        os.environ["VRAMPOOL_JOB"] = os.environ[_OUTER + "JOB"] = f"{name}-{os.urandom(4).hex()}"
+        # In decimal, so that `vrampool why train` finds it.
+        number = int.from_bytes(os.urandom(4), "big")
+        os.environ["VRAMPOOL_JOB"] = os.environ[_OUTER + "JOB"] = f"{name}-{number}"
         for key in {key.upper() for key in options} - {"SOCKET"}:
             os.environ[_OUTER + key] = os.environ.pop(f"VRAMPOOL_{key}")
 
