@@ -117,8 +117,8 @@ std::string render_job(Snapshot pool, const std::string& name) {
     headings += line(text("Job {} of {}, {} old{}{}", quote(job.name), job.user, job.age,
                           options.empty() ? "" : ", with", options));
     if (job.pauses.count != 0) headings += line(text("It {}", describe(job.pauses)));
-    if (!job.pause_obstacle.empty() && job.options.contains("pause")) {
-      headings += line("It cannot be paused for others. " + job.pause_obstacle);
+    if (!job.pause_obstacle.empty()) {
+      headings += line("It will not be paused for others now. " + job.pause_obstacle);
     }
   }
   std::erase_if(pool.segments, [&](const SegmentSnapshot& segment) {

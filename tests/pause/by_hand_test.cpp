@@ -165,7 +165,7 @@ TEST_F(ByHand, EachRefusalSaysWhatToDoAndLeavesTheJobRunning) {
   other_context.alloc(1_MiB);
   other_context.must("context");
   EXPECT_TRUE(exits(other_context.pause(), 1, {"has called cuCtxCreate"}));
-  EXPECT_TRUE(mentions(daemon.cli({"status", "other"}).out, {"cannot be paused", "cuCtxCreate"}));
+  EXPECT_TRUE(mentions(daemon.cli({"status", "other"}).out, {"will not be paused", "cuCtxCreate"}));
   other_context.must("check");
 }
 
