@@ -1,47 +1,49 @@
 #pragma once
 
-#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
-#include <cstdint>
+#include <ctime>
 
 #include "base/mutex.hpp"
+#include "base/time.hpp"
 
 namespace vrampool {
 
-// A mutex whose uncontended path is inline. The two calls into libc that std::mutex makes are an
-// eighth of the time of a malloc or free.
+// A mutex for what takes nanoseconds and waits for nothing. To unlock is a plain store, which
+// spares each malloc and free a locked instruction, and a system call when threads meet. So nobody
+// is woken, and whoever finds it taken looks again.
 class CAPABILITY("mutex") BriefLock {
  public:
   void lock() ACQUIRES() {
-    uint32_t seen = unlocked;
-    if (!state_.compare_exchange_strong(seen, taken, std::memory_order_acquire)) [[unlikely]] {
+    if (taken_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
       wait();
     }
   }
 
-  void unlock() RELEASES() {
-    if (state_.exchange(unlocked, std::memory_order_release) == awaited) [[unlikely]] {
-      futex(FUTEX_WAKE_PRIVATE, 1);
-    }
-  }
+  void unlock() RELEASES() { taken_.store(false, std::memory_order_release); }
 
  private:
-  enum : uint32_t { unlocked, taken, awaited };
+  static constexpr int looks_before_sleep = 1000;
 
+  // The sleep lets a holder that has lost its core get it back, whatever the priorities.
   [[gnu::noinline]] void wait() {
-    while (state_.exchange(awaited, std::memory_order_acquire) != unlocked) {
-      futex(FUTEX_WAIT_PRIVATE, awaited);
+    for (Duration pause = 10us;; pause = std::min<Duration>(2 * pause, 200us)) {
+      for (int look = 0; look < looks_before_sleep; ++look) {
+        if (!taken_.load(std::memory_order_relaxed) &&
+            !taken_.exchange(true, std::memory_order_acquire)) {
+          return;
+        }
+      }
+      // Unlike libc's, this is no point at which a thread can be cancelled.
+      const timespec time{.tv_nsec = pause / 1ns};
+      syscall(SYS_nanosleep, &time, nullptr);
     }
   }
 
-  void futex(int operation, uint32_t value) {
-    syscall(SYS_futex, &state_, operation, value, nullptr, nullptr, 0);
-  }
-
-  std::atomic<uint32_t> state_ = unlocked;
+  std::atomic<bool> taken_ = false;
 };
 
 }  // namespace vrampool

@@ -58,6 +58,9 @@ std::optional<StatsSample> StatsSlot::read() const {
     if (sequence % 2 != 0 || sequence != sequence_.load()) continue;
     sample.exit = static_cast<Exit>(std::min(exit_.load(), static_cast<uint64_t>(Exit::failure)));
     sample.used_at += std::chrono::nanoseconds{std::min<uint64_t>(used_at_, forever / 1ns)};
+    sample.handover_time =
+        std::chrono::nanoseconds{std::min<uint64_t>(handover_time_, forever / 1ns)};
+    sample.growing = growths_ != 0;
     sample.free_ranges.largest = bytes(largest_free_);
     for (size_t i = 0; i < free_counts_.size(); ++i) {
       sample.free_ranges.counts[i] = bytes(free_counts_[i]).count();

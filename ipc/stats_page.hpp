@@ -47,6 +47,10 @@ struct StatsSample {
   Counting counting;
   // When a call last passed the gate, or a little later. Unset without one.
   TimePoint used_at;
+  // All that the process has spent on handing turns on and growing back, but for queueing.
+  Duration handover_time{};
+  // A thread is getting chunks and mapping them.
+  bool growing = false;
 };
 
 // One device's counters. One writer at a time. Released clients write this layout: use the spare
@@ -71,6 +75,11 @@ class alignas(256) StatsSlot {
   void publish(const FreeRangeSizes& sizes);
   void publish(Exit exit) { put(exit_, static_cast<uint64_t>(exit)); }
   void publish_use(TimePoint at) { put(used_at_, at.time_since_epoch() / 1ns); }
+
+  // From any thread.
+  void begin_growth() { ++growths_; }
+  void end_growth() { --growths_; }
+  void add_handover_time(Duration time) { handover_time_ += time / 1ns; }
 
   // Nothing if the writer was in the middle of each of a few tries.
   std::optional<StatsSample> read() const;
@@ -98,7 +107,7 @@ class alignas(256) StatsSlot {
   Word sequence_, held_, live_, rounding_, idle_, peak_live_, allocations_, largest_free_;
   std::array<Word, free_range_bounds.size() + 1> free_counts_;
   Word returns_, returned_at_, floor_, peak_busy_, vary_, exit_;
-  Word begun_, ended_, managed_, stirrings_, used_at_;
+  Word begun_, ended_, managed_, stirrings_, used_at_, handover_time_, growths_;
 };
 
 class StatsPage {

@@ -32,7 +32,9 @@ void Hints::read(Client& client, DeviceId device, TimePoint now) {
   }
   const StatsSample& sample = roster_.sample(client, device);
   arbiter_.on_signs(client.id, device,
-                    {sample.usage.idle, sample.allocations, sample.returns, client.cpu_time}, now);
+                    {sample.usage.idle, sample.allocations, sample.returns, client.cpu_time,
+                     sample.handover_time, sample.growing},
+                    now);
 }
 
 }  // namespace vrampool

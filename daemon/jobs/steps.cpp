@@ -28,7 +28,9 @@ void Steps::on_step(Session& session, const wire::StepT& step) {
 }
 
 void Steps::carry_out(const action::Yield& yield) {
-  roster_.send(yield.client, wire::YieldT{.wanted = yield.wanted});
+  roster_.send(yield.client, wire::YieldT{.wanted = yield.wanted,
+                                          .spare_bytes = yield.spare.bytes.count(),
+                                          .jobs = yield.spare.jobs});
 }
 
 void Steps::carry_out(const action::TurnEnded& ended) {

@@ -31,8 +31,8 @@ Result<std::vector<SizedChunk>> read_chunks(const std::vector<wire::Chunk>& chun
   return checked;
 }
 
-Message granted(std::vector<UniqueFd> fds) {
-  Message message{wire::GrantedT{}};
+Message granted(std::vector<UniqueFd> fds, Duration making) {
+  Message message{wire::GrantedT{.making_ns = static_cast<uint64_t>(making / 1ns)}};
   message.fds = std::move(fds);
   return message;
 }

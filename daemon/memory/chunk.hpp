@@ -56,7 +56,7 @@ struct Batch {
 Result<std::vector<SizedChunk>> read_chunks(const std::vector<wire::Chunk>& chunks, size_t most,
                                             Bytes granularity);
 
-Message granted(std::vector<UniqueFd> fds);
+Message granted(std::vector<UniqueFd> fds, Duration making = {});
 // For a chunk's fd that stays where it is.
 Result<UniqueFd> copy_of(const UniqueFd& fd);
 

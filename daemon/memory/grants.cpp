@@ -77,6 +77,7 @@ void Grants::on_answer(OrderId id, size_t index, const Action& answer) {
 
 void Grants::create(OrderId id) {
   OpenOrder& order = orders_.at(id);
+  order.with_driver_since = scheduler_.now();
   for (size_t index = 0; index < order.batches.size(); ++index) {
     if (order.progress[index].stage != Stage::charged) continue;
     order.progress[index].stage = Stage::with_driver;
@@ -139,7 +140,7 @@ bool Grants::retry(OrderId id) {
 void Grants::deliver(OrderId id) {
   OpenOrder order = std::move(orders_.extract(id).mapped());
   for (const Batch& batch : order.batches) chunks_.note_held(order.owner, batch);
-  order.then(outcome::Granted{std::move(order.fds)});
+  order.then(outcome::Granted{std::move(order.fds), scheduler_.now() - order.with_driver_since});
 }
 
 void Grants::roll_back(OrderId id, Outcome outcome) {

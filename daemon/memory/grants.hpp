@@ -12,6 +12,8 @@ namespace outcome {
 struct Granted {
   // Those of a client's first chunks.
   std::vector<UniqueFd> fds;
+  // With the driver, in the last try.
+  Duration took{};
 };
 // For an order that does not wait.
 struct Full {
@@ -79,6 +81,7 @@ class Grants {
     std::vector<Progress> progress;
     std::vector<UniqueFd> fds;
     std::optional<Error> withdrawn;
+    TimePoint with_driver_since;
 
     bool has(Stage stage) const;
   };

@@ -15,7 +15,7 @@ void Growth::answer(Outcome outcome, Devices& devices, Explainer& explainer, Tim
   };
   if (auto* made = std::get_if<outcome::Granted>(&outcome)) {
     devices[device].grant_latency.add(now - arrived);
-    return reply.send(granted(std::move(made->fds)));
+    return reply.send(granted(std::move(made->fds), made->took));
   }
   if (const auto* full = std::get_if<outcome::Full>(&outcome)) {
     return reply.send(wire::FullT{.available_bytes = full->available.count()});

@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/ids.hpp"
+#include "base/spare.hpp"
 #include "metrics/snapshot.hpp"
 
 namespace vrampool {
@@ -46,6 +47,7 @@ struct Drop {
 struct Yield {
   ClientId client;
   bool wanted;
+  Spare spare;
 };
 struct TurnEnded {
   ClientId client;

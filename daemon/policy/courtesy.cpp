@@ -89,7 +89,7 @@ void Courtesy::follow_work(Round& round) {
   const DeviceId device = round.device;
   for (const ClientId client : std::set{turns_.holders(device)}) {
     const Turn& turn = *turns_.turn_of(client, device);
-    if (turn.courtesy && learners_.rests(client, round, round.now < turn.began + turn_length)) {
+    if (turn.courtesy && learners_.rests(client, round, round.now < turn.in_stride_until)) {
       turns_.end(client);
     }
   }

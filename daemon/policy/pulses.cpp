@@ -15,10 +15,12 @@ constexpr Duration longest_gap = 2s;
 uint64_t Pulses::on_signs(ClientId client, const Signs& signs, TimePoint now) {
   Watched& own = clients_.at(client);
   own.idle = signs.idle;
+  own.handover_time = signs.handover_time;
   if (now - longest_gap >= own.worked_at) own.is_growing = false;
   if (std::exchange(own.allocations, signs.allocations) != signs.allocations) {
     own.worked_at = own.allocated_at = now;
   }
+  if (signs.growing) own.worked_at = now;
   if (const Duration span = now - own.cpu_read_at; span >= least_cpu_span) {
     if (signs.cpu_time - own.cpu_time >= span / busy_share) own.worked_at = now;
     own.cpu_time = signs.cpu_time;

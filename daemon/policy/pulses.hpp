@@ -13,6 +13,10 @@ struct Signs {
   FloorReturns returns;
   // Of all its threads, since it began. 0 if that is not known.
   Duration cpu_time{};
+  // Spent on handing turns on and growing back, since it began.
+  Duration handover_time{};
+  // It waits for the driver, which can take longer than a step.
+  bool growing = false;
 };
 
 namespace policy {
@@ -22,12 +26,13 @@ class Pulses {
   struct Pulse {
     Bytes idle;
     TimePoint allocated_at = TimePoint::max();
-    // It had allocated, or kept a core busy.
+    // It had allocated, grown, or kept a core busy.
     TimePoint worked_at = TimePoint::max();
     // Of the latest that has ended.
     Duration step_time{};
     TimePoint step_began;
     TimePoint grew_at;
+    Duration handover_time{};
 
     // For how long it has been growing, if it has in this step.
     std::optional<Duration> growth_time() const {

@@ -23,6 +23,8 @@ struct Round {
   std::optional<int> blocked_at;
   // How much the end of turns must free for something that waits.
   Bytes wanted_by_yield;
+  // How long a turn may last, for the most pressing of them, to be worth its handover.
+  Duration longest_turn = Duration::max();
   // That will not wait for much longer, so turns are cut short.
   bool hurry = false;
   // A start waits for no more than idle chunks.
@@ -37,7 +39,10 @@ struct Round {
     std::optional<Bytes> by_yield;
   } sums;
 
-  void want_yields(Bytes bytes) { wanted_by_yield = std::max(wanted_by_yield, bytes); }
+  void want_yields(Bytes bytes, Duration patience_a_turn = {}) {
+    wanted_by_yield = std::max(wanted_by_yield, bytes);
+    longest_turn = std::min(longest_turn, patience_a_turn);
+  }
 };
 
 // One for each device, in their order.

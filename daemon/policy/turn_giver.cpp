@@ -5,6 +5,10 @@ namespace {
 
 // The steps of a notebook are as long as its user's pauses.
 constexpr Duration longest_courtesy_step = 10s;
+// A turn is this many times as long as its handover, if those who wait can bear that.
+constexpr int length_per_cost = 150;
+// A turn that is up goes on to the end of a step.
+constexpr Duration last_step = 1s;
 
 }  // namespace
 
@@ -43,6 +47,7 @@ void TurnGiver::start(const Waiter& waiter, TimePoint now) {
   const auto [client, device] = std::pair{waiter.client, waiter.device};
   let_go_on(client);
   restore(client, device, 0_B, now);
+  takers_.at(client).turn->in_stride_until = now + turn_length + last_step;
   fit_claim(client);
   // A courtesy that nobody has waited for is no news.
   if (takers_.at(client).turn->courtesy && !waiter.counted_to) return;
@@ -132,16 +137,51 @@ bool TurnGiver::steer(const Round& round, bool contended) {
   here.yield_asked = round.wanted_by_yield || stands;
   const std::set<ClientId> wanted = wanted_turns(round);
   for (const ClientId client : here.holders) {
-    const Turn& turn = *takers_.at(client).turn;
-    const bool is_up = round.now >= turn.began + turn_length || (round.hurry && turn.courtesy);
+    Turn& turn = *takers_.at(client).turn;
+    const TimePoint up_at = turn.began + length_of(client, round);
+    if (turn.in_stride_until && round.now < up_at) turn.in_stride_until = up_at + last_step;
+    const bool is_up = round.now >= up_at || (round.hurry && turn.courtesy);
     if (is_up && wanted.contains(client)) {
-      ask_to_yield(client, round.now);
+      ask_to_yield(client, round);
     } else if (!stands) {
       let_go_on(client);
     }
     if (has_overstayed(client, round) && take_back(client, round)) return true;
   }
   return false;
+}
+
+// It goes by the costliest handover of the round, so that all get the same share of the GPU.
+Duration TurnGiver::length_of(ClientId holder, const Round& round) const {
+  Duration cost = pulses_.of(holder).handover_time - takers_.at(holder).handover_time;
+  for (const Waiter& waiter : requests_.on(round.device)) {
+    if (waiter.for_turn) cost = std::max(cost, takers_.at(waiter.client).handover_cost);
+  }
+  const Duration affordable = std::clamp<Duration>(cost, 0s, round.longest_turn / length_per_cost);
+  return std::max(turn_length, affordable * length_per_cost);
+}
+
+// A claim has a margin for as long as its job's peak is in doubt.
+Spare TurnGiver::spare(const Round& round) const {
+  Bytes floors;
+  std::set<ClientId> takers;
+  for (const JobId job : ledger_.device(round.device).holders) {
+    floors += ledger_.terms(job).takes_turns() ? floor_of(job, round)
+                                               : ledger_.job_on(job, round.device).charge();
+    for (const ClientId client : ledger_.job(job).clients) {
+      if (ledger_.takes_turns(client) && ledger_.held(client, round.device)) takers.insert(client);
+    }
+  }
+  for (const Waiter& waiter : requests_.on(round.device)) {
+    if (waiter.for_turn) takers.insert(waiter.client);
+  }
+  Bytes highest_rise;
+  for (const ClientId client : takers) {
+    const Bytes floor = floor_of(ledger_.job_of(client), round);
+    highest_rise = std::max(highest_rise, paces_.full_claim(client, round.device).beyond(floor));
+  }
+  return {ledger_.device(round.device).capacity.beyond(floors + highest_rise),
+          static_cast<uint32_t>(takers.size())};
 }
 
 // Of those that are a courtesy, the oldest, and none that makes no difference.
@@ -195,11 +235,13 @@ bool TurnGiver::take_back(ClientId client, const Round& round) {
   return true;
 }
 
-void TurnGiver::ask_to_yield(ClientId client, TimePoint now) {
-  std::optional<TimePoint>& asked_at = takers_.at(client).yield_asked_at;
-  if (asked_at) return;
-  asked_at = now;
-  actions_.emplace_back(action::Yield{client, true});
+void TurnGiver::ask_to_yield(ClientId client, const Round& round) {
+  Taker& taker = takers_.at(client);
+  if (taker.yield_asked_at) return;
+  taker.yield_asked_at = round.now;
+  const Duration spent = pulses_.of(client).handover_time;
+  taker.handover_cost = spent - std::exchange(taker.handover_time, spent);
+  actions_.emplace_back(action::Yield{client, true, spare(round)});
 }
 
 void TurnGiver::let_go_on(ClientId client) {

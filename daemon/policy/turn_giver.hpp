@@ -16,6 +16,8 @@ struct Turn {
   bool courtesy = false;
   // Its job's wait ran out in the queue, so it grows with no regard to the others' claims.
   bool overdue = false;
+  // Until then, a pause no longer than its steps is no sign that its holder has finished.
+  std::optional<TimePoint> in_stride_until;
 };
 
 class TurnGiver {
@@ -80,6 +82,9 @@ class TurnGiver {
     std::optional<Turn> turn;
     Duration longest_step{};
     std::optional<TimePoint> yield_asked_at;
+    // As of when it was last asked to yield: all that it had spent so, and the latest part.
+    Duration handover_time{};
+    Duration handover_cost{};
     bool handed_on = false;
   };
 
@@ -91,11 +96,13 @@ class TurnGiver {
   Bytes above_floor(JobId job, const Round& round) const {
     return ledger_.job_on(job, round.device).charge() - floor_of(job, round);
   }
+  Duration length_of(ClientId holder, const Round& round) const;
+  Spare spare(const Round& round) const;
   std::set<ClientId> wanted_turns(const Round& round) const;
   bool has_overstayed(ClientId client, const Round& round) const;
   bool take_back(ClientId client, const Round& round);
   void hand_on(ClientId client);
-  void ask_to_yield(ClientId client, TimePoint now);
+  void ask_to_yield(ClientId client, const Round& round);
   void let_go_on(ClientId client);
 
   Ledger& ledger_;

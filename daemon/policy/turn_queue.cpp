@@ -7,6 +7,8 @@ namespace {
 constexpr uint64_t negligible_share = 32;
 // Nobody passes a job for its priority once that has queued for so long.
 constexpr Duration seniority = 10s;
+// However much handovers cost, turns are not lengthened so that a job queues for more than this.
+constexpr Duration longest_round = 30s;
 
 }  // namespace
 
@@ -146,6 +148,20 @@ Bytes TurnQueue::shortfall(const Waiter& waiter) const {
                                          with_contexts(waiter, wanted, !peers.empty()));
 }
 
+// Only a job that has had its turn, and is back for the next, gains by long ones itself.
+Duration TurnQueue::patience_a_turn(const Waiter& next, TimePoint now) const {
+  if (!turns_.has_handed_on(next.client)) return {};
+  Duration patience = longest_round;
+  int ahead = 0;
+  for (const Waiter& waiter : requests_.on(next.device)) {
+    if (!waiter.for_turn) continue;
+    ahead += turns_.has_handed_on(waiter.client) ? 1 : 0;
+    if (is_courtesy(waiter)) patience = std::min(patience, ledger_.terms(waiter.job).wait / 2);
+  }
+  // Others may have passed it, for their priority.
+  return now < next.since + patience ? patience / std::max(ahead, 1) : Duration{};
+}
+
 bool TurnQueue::serve(const Waiter& waiter, Round& round) {
   const auto waits_in_turn = [&](ClientId holder) {
     return !turns_.turn_of(holder, waiter.device)->courtesy &&
@@ -166,7 +182,7 @@ bool TurnQueue::serve(const Waiter& waiter, Round& round) {
   if (missing <= idle) {
     reclaimer_.reclaim_in_order(waiter.job, Donors::unclaimed, missing, round);
   } else {
-    round.want_yields(missing - idle);
+    round.want_yields(missing - idle, patience_a_turn(waiter, round.now));
     // One that is half way up holds the room that another may turn out to need.
     round.hurry = is_running_out_of_time(waiter, round.now) ||
                   (has_turn(waiter) && learners_.progress(waiter.client, waiter.device));

@@ -46,6 +46,7 @@ class TurnQueue {
   std::vector<ClientId> peers_of(const Waiter& waiter) const;
   Bytes with_contexts(const Waiter& waiter, Bytes wanted, bool beside_others) const;
   Bytes shortfall(const Waiter& waiter) const;
+  Duration patience_a_turn(const Waiter& next, TimePoint now) const;
   bool is_courtesy(const Waiter& waiter) const { return ledger_.terms(waiter.job).courtesy; }
   bool has_turn(const Waiter& waiter) const {
     return turns_.turn_of(waiter.client, waiter.device) != nullptr;

@@ -56,6 +56,12 @@ struct Segment {
   std::map<Address, Range*> holes;
 };
 
+// An arena's way back up to what it held before it handed on its turn.
+struct Regrowth {
+  Bytes left;
+  Bytes done;
+};
+
 struct Arena {
   // To the end of the last chunk of the newest segment.
   void update_frontier() {
@@ -70,6 +76,7 @@ struct Arena {
   bool can_shrink = true;
   Bytes held;
   Bytes most_held;
+  Regrowth regrowth;
   uint64_t pending_count = 0;
   uint64_t pending_bytes = 0;
   std::list<Segment> segments;

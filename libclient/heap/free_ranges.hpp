@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 #include <utility>
 
+#include "base/usage.hpp"
 #include "libclient/heap/range.hpp"
 
 namespace vrampool {
@@ -33,6 +35,7 @@ class FreeRanges {
       return;
     }
     const size_t index = class_of(range->size);
+    ++counts_[index];
     Range** link = &roots_[index];
     words_[index / 64] |= bit(index % 64);
     summary_ |= bit(index / 64);
@@ -106,10 +109,28 @@ class FreeRanges {
     return std::max(node->size, at_frontier);
   }
 
+  // These two take a time that does not grow with the ranges. `bound` is a power of two.
+  uint64_t count_above(Bytes bound) const {
+    return std::accumulate(counts_.begin() + class_of(bound.count()) + 1, counts_.end(),
+                           uint64_t{0});
+  }
+  FreeRangeSizes sizes() const {
+    FreeRangeSizes sizes{.largest = Bytes{largest()}};
+    const auto add = [&](size_t index, uint64_t count) {
+      const auto is_below = [&](Bytes bound) { return class_of(bound.count()) < index; };
+      sizes.counts[std::ranges::count_if(free_range_bounds, is_below)] += count;
+    };
+    for (size_t index = next_class(0); index != class_count; index = next_class(index + 1)) {
+      add(index, counts_[index]);
+    }
+    if (last_resort_ != nullptr) add(class_of(last_resort_->size), 1);
+    return sizes;
+  }
+
   // Visits at least the ranges of `least` bytes and more.
   template <class Visit>
   void for_each(uint64_t least, Visit visit) const {
-    for (size_t index = next_class(class_of(least)); index != class_count;
+    for (size_t index = next_class(class_of(std::max<uint64_t>(least, 1))); index != class_count;
          index = next_class(index + 1)) {
       walk(roots_[index], visit);
     }
@@ -117,14 +138,14 @@ class FreeRanges {
   }
 
  private:
-  // 16 classes to each power of two, up to 2^48 bytes.
+  // 16 classes to each power of two, up to 2^48 bytes. A power of two is the largest of its class.
   static constexpr int class_bits = 4;
   static constexpr size_t class_count = 576;
 
   static constexpr uint64_t bit(size_t index) { return uint64_t{1} << index; }
 
   static size_t class_of(uint64_t size) {
-    const uint64_t units = size / block_alignment.count();
+    const uint64_t units = (size - 1) / block_alignment.count();
     const int shift = 63 - std::countl_zero(units | bit(class_bits)) - class_bits;
     return (static_cast<size_t>(shift) << class_bits) + (units >> shift);
   }
@@ -175,7 +196,7 @@ class FreeRanges {
       }
     }
     *link = smaller != nullptr ? smaller : larger;
-    if (roots_[index] == nullptr) {
+    if (--counts_[index] == 0) {
       words_[index / 64] &= ~bit(index % 64);
       if (words_[index / 64] == 0) summary_ &= ~bit(index / 64);
     }
@@ -196,6 +217,7 @@ class FreeRanges {
   uint64_t summary_ = 0;
   std::array<uint64_t, class_count / 64 + 1> words_{};
   std::array<Range*, class_count> roots_{};
+  std::array<uint32_t, class_count> counts_{};
 };
 
 }  // namespace vrampool

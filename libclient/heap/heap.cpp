@@ -120,10 +120,10 @@ void Heap::reset_peaks() {
   peak_held_ = held_;
 }
 
-void Heap::for_each_free_range(const std::function<void(Bytes)>& visit) const {
-  lanes_.for_each_arena([&](const Arena& arena) {
-    arena.free.for_each(0, [&](const Range* range) { visit(Bytes{range->size}); });
-  });
+FreeRangeSizes Heap::free_range_sizes() const {
+  FreeRangeSizes sizes;
+  lanes_.for_each_arena([&](const Arena& arena) { sizes += arena.free.sizes(); });
+  return sizes;
 }
 
 void Heap::for_each_range(const std::function<void(const Range&)>& visit) const {

@@ -7,7 +7,7 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
+#include <map>
 
 #include "base/usage.hpp"
 #include "libclient/heap/block_table.hpp"
@@ -126,11 +126,12 @@ class Heap {
   // ---- Growing, as Grower describes it
 
   std::optional<Growth> begin_growth(Bytes size, LaneKey key, Fit fit, Bytes ceiling) {
-    return grower_.begin(size, key, fit, ceiling);
+    return grower_.begin(size, key, fit, ceiling, Bytes{held_});
   }
   // Returns the block.
   Address finish_growth(const Growth& growth);
   void cancel_growth(const Growth& growth) { grower_.cancel(growth); }
+  void note_handover(Spare spare) { grower_.note_handover(spare, highest_busy()); }
   Bytes segment_size_for(Bytes size, LaneKey key, Bytes pool_size) {
     return grower_.segment_size_for(size, key, pool_size);
   }
@@ -162,7 +163,7 @@ class Heap {
   void for_each_stretch(const std::function<void(const Range&, uint64_t)>& visit) const {
     vrampool::for_each_stretch(lanes_, visit);
   }
-  void for_each_free_range(const std::function<void(Bytes)>& visit) const;
+  FreeRangeSizes free_range_sizes() const;
   // Every range that is not a hole, by segment and address.
   void for_each_range(const std::function<void(const Range&)>& visit) const;
 
@@ -215,7 +216,7 @@ class Heap {
   uint64_t peak_held_ = 0;
   uint64_t chunks_mapped_ = 0;
   uint64_t chunks_unmapped_ = 0;
-  std::unordered_map<const Range*, std::vector<StreamUse>> uses_;
+  std::map<const Range*, std::vector<StreamUse>> uses_;
   std::vector<PendingBlock> pending_;
   uint64_t allocations_at_pending_ = 0;
 };

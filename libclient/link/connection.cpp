@@ -52,7 +52,7 @@ void Connection::run() {
 bool Connection::reconnect(Error failure) {
   bool successor_expected = true;
   for (Duration delay = 5ms;; delay = std::min<Duration>(delay * 2, 250ms)) {
-    terms_.set_yield_wanted(false);
+    terms_.take(wire::YieldT{.wanted = false});
     channel_.lose_daemon(failure, std::exchange(successor_expected, false));
     if (!channel_.rest(delay)) return false;
     const auto joined = joiner_.rejoin(*backend_);

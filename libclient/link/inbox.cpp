@@ -22,7 +22,7 @@ void Inbox::route(Received received) {
   } else if (const auto* recall = message.as<wire::RecallT>()) {
     answer(*recall);
   } else if (const auto* yield = message.as<wire::YieldT>()) {
-    terms_.set_yield_wanted(yield->wanted);
+    terms_.take(*yield);
   } else if (const auto* joined = message.as<wire::JoinedT>()) {
     terms_.take(*joined);
   } else if (const auto* policy = message.as<wire::PolicyT>()) {

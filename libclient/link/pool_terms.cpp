@@ -32,6 +32,17 @@ void PoolTerms::take(const wire::PolicyT& policy) {
   for (const auto& ceiling : policy.ceilings) ceilings_[ceiling->device] = Bytes{ceiling->bytes};
 }
 
+void PoolTerms::take(const wire::YieldT& yield) {
+  const Lock lock{mutex_};
+  spare_ = {std::min(Bytes{yield.spare_bytes}, max_size), yield.jobs};
+  yield_wanted_ = yield.wanted;
+}
+
+Spare PoolTerms::spare() const {
+  const Lock lock{mutex_};
+  return spare_;
+}
+
 void PoolTerms::set_pool_size(const std::string& device, Bytes size) {
   const Lock lock{mutex_};
   pool_sizes_[device] = size;

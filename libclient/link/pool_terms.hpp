@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/mutex.hpp"
+#include "base/spare.hpp"
 #include "base/time.hpp"
 #include "ipc/message.hpp"
 
@@ -18,7 +19,7 @@ class PoolTerms {
   void take(const wire::JoinedT& joined) EXCLUDES(mutex_);
   void take(const wire::PolicyT& policy) EXCLUDES(mutex_);
   void set_pool_size(const std::string& device, Bytes size) EXCLUDES(mutex_);
-  void set_yield_wanted(bool wanted) { yield_wanted_ = wanted; }
+  void take(const wire::YieldT& yield) EXCLUDES(mutex_);
 
   Bytes pool_size(const std::string& device) const EXCLUDES(mutex_);
   // The most that the job can hold.
@@ -31,6 +32,8 @@ class PoolTerms {
   bool is_yield_wanted() const { return yield_wanted_; }
   // True once for each time that the daemon wants the turn.
   bool take_yield() { return yield_wanted_.exchange(false); }
+  // As of that time.
+  Spare spare() const EXCLUDES(mutex_);
 
  private:
   std::atomic<bool> yield_wanted_ = false;
@@ -41,6 +44,7 @@ class PoolTerms {
   std::map<std::string, Bytes> ceilings_ GUARDED_BY(mutex_);
   std::map<std::string, Bytes> bounds_ GUARDED_BY(mutex_);
   Duration idle_timeout_ GUARDED_BY(mutex_){};
+  Spare spare_ GUARDED_BY(mutex_);
 };
 
 }  // namespace vrampool

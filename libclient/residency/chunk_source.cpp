@@ -44,6 +44,7 @@ ChunkSource::ChunkSource(Connection& connection, Gate& gate, int device)
       backend_(connection.backend()),
       device_(device),
       uuid_(connection.uuid(device)),
+      slot_(connection.stats_slot(device)),
       accessors_{device} {}
 
 Result<std::pair<SegmentId, Address>> ChunkSource::open_segment(Bytes size) {
@@ -74,6 +75,8 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
                          .wait = wait,
                          .block_bytes = growth.block_size.count(),
                          .may_recover = wait};
+  slot_.begin_growth();
+  const ScopeExit end{[&] { slot_.end_growth(); }};
   for (;;) {
     TRY_VALUE(pass, gate_.pass());
     // A process that waits for memory is idle.
@@ -83,10 +86,12 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
     if (const auto* full = reply.message.as<wire::FullT>(); full != nullptr && !wait) {
       return Outcome{.mapped = false, .available = Bytes{full->available_bytes}};
     }
-    if (const auto granted = reply.message.expect<wire::GrantedT>(); !granted) {
+    const auto granted = reply.message.expect<wire::GrantedT>();
+    if (!granted) {
       if (wait && granted.status() == Status::out_of_memory) refused = reply.message.request;
       return granted.error();
     }
+    const TimePoint began = Clock::now() - std::chrono::nanoseconds{(*granted)->making_ns};
     range.emplace("map", growth.bytes);
     ScopeExit roll_back{[&] { give_back(growth.chunks); }};
     const std::optional<Gate::Pass> for_mapping = pass ? std::move(pass) : gate_.try_pass();
@@ -98,6 +103,8 @@ Result<ChunkSource::Outcome> ChunkSource::map(const Growth& growth, bool wait,
     TRY_VALUE(mapped, map_granted(growth.chunks, std::move(reply)));
     if (mapped) {
       roll_back.dismiss();
+      if (growth.regrows) slot_.add_handover_time(Clock::now() - began);
+      unmapping_ns_ = 0;
       return Outcome{.mapped = true};
     }
   }
@@ -221,12 +228,16 @@ Result<> ChunkSource::check_size(Bytes size) {
 Result<> ChunkSource::unmap(const ChunkPlace& chunk) {
   const TimelineRange range{"unmap", chunk.size};
   const Lock lock{mutex_};
+  const TimePoint began = Clock::now();
   TRY(backend_.unmap(mappings_.at(chunk.base)));
   mappings_.erase(chunk.base);
   pinned_.erase(chunk.base);
   connection_.kept_fds().drop(uuid_, chunk.id);
+  unmapping_ns_ += (Clock::now() - began) / 1ns;
   return {};
 }
+
+void ChunkSource::note_handover() { slot_.add_handover_time(1ns * unmapping_ns_.exchange(0)); }
 
 void ChunkSource::give_back(std::span<const ChunkPlace> unmapped) {
   for (size_t first = 0; first < unmapped.size(); first += max_message_chunks) {

@@ -44,6 +44,8 @@ class ChunkSource {
 
   Result<> unmap(const ChunkPlace& chunk);
   void give_back(std::span<const ChunkPlace> unmapped);
+  // What has been unmapped since the last growth went with a turn.
+  void note_handover();
   // Returns once the driver has what has been given back, unless the daemon is stuck or gone.
   void confirm_trim();
 
@@ -72,8 +74,10 @@ class ChunkSource {
   Backend& backend_;
   const int device_;
   const std::string& uuid_;
+  StatsSlot& slot_;
   std::atomic<uint64_t> returns_ = 0;
   std::atomic<uint64_t> confirmed_ = 0;
+  std::atomic<int64_t> unmapping_ns_ = 0;
 
   Mutex mutex_;
   std::vector<int> accessors_ GUARDED_BY(mutex_);

@@ -79,7 +79,7 @@ Address PoolClient::allocate_past_floor(int device, Bytes size, LaneKey key) {
   if (take_yield()) {
     // A driver error will reach the program in its own next call. The chunks stay ours.
     (void)heap.shrink_in_malloc({device, key.stream});
-    tell_of_step({.yielded = true, .unmarked = true});
+    end_step({.yielded = true, .unmarked = true});
   }
   return heap.try_allocate(size, key);
 }
@@ -193,7 +193,7 @@ Result<> PoolClient::step() {
       outcome = shrunk.error();
     }
   }
-  tell_of_step({.yielded = yielded});
+  end_step({.yielded = yielded});
   return outcome;
 }
 
@@ -203,12 +203,13 @@ Result<> PoolClient::pause() {
   return {};
 }
 
-void PoolClient::tell_of_step(wire::StepT step) {
+void PoolClient::end_step(wire::StepT step) {
   for (const auto& heap : heaps_) {
     heap->with_heap([&](const Heap& inner) {
       step.busy_bytes += (inner.usage().held - inner.usage().idle).count();
       step.peak_busy_bytes += inner.highest_busy().count();
     });
+    if (step.yielded) heap->note_handover();
   }
   if (step.yielded) {
     connection_->channel().post(step);

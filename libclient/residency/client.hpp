@@ -106,7 +106,7 @@ class PoolClient {
 
   Address allocate_past_floor(int device, Bytes size, LaneKey key);
   bool take_yield() { return !capturing_ && connection_->terms().take_yield(); }
-  void tell_of_step(wire::StepT step);
+  void end_step(wire::StepT step);
   bool make_room(int device);
   Result<> link_devices_in_use(int device);
   bool free_on_any(Address block);

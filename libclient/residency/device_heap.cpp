@@ -12,6 +12,8 @@ namespace {
 constexpr Duration placing_patience = 1s;
 // For events on streams that have no work.
 constexpr Duration drained_patience = 20ms;
+// The driver releases and scrubs those, and makes the next job's, while the rest are unmapped.
+constexpr size_t chunks_a_return = 8;
 
 // Unlocks at the end of a scope what try_lock() has taken.
 class SCOPED_CAPABILITY AdoptedLock {
@@ -236,6 +238,12 @@ Result<Bytes> DeviceHeap::shrink_in_malloc(StreamUse stream) {
   return retire(std::move(lanes), give_back_patience, Caller::warm_malloc);
 }
 
+void DeviceHeap::note_handover() {
+  const Spare spare = connection_.terms().spare();
+  with_heap([&](Heap& heap) { heap.note_handover(spare); });
+  source_.note_handover();
+}
+
 Result<> DeviceHeap::trim(Duration patience) {
   TRY(await_pending(Clock::now() + patience));
   TRY(shrink(max_size, patience));
@@ -341,6 +349,7 @@ Result<> DeviceHeap::give_back(const std::vector<IdleChunk>& chunks, bool may_go
       unmapped.push_back(chunk.place);
       returned += chunk.place.size;
     }
+    if (unmapped.size() == chunks_a_return) source_.give_back(std::exchange(unmapped, {}));
   }
   source_.give_back(unmapped);
   return outcome;
@@ -400,18 +409,7 @@ std::array<Layout, 2> DeviceHeap::layout() {
 
 void DeviceHeap::tidy() {
   collect_pending(Caller::reclaimer);
-  slot_.publish(free_range_sizes());
-}
-
-FreeRangeSizes DeviceHeap::free_range_sizes() {
-  FreeRangeSizes sizes;
-  const Lock lock{mutex_};
-  heap_.for_each_free_range([&](Bytes size) {
-    sizes.largest = std::max(sizes.largest, size);
-    ++sizes.counts[std::lower_bound(free_range_bounds.begin(), free_range_bounds.end(), size) -
-                   free_range_bounds.begin()];
-  });
-  return sizes;
+  slot_.publish(with_heap([](const Heap& heap) { return heap.free_range_sizes(); }));
 }
 
 }  // namespace vrampool

@@ -76,6 +76,8 @@ class alignas(64) DeviceHeap {
   Result<Bytes> shrink(Bytes bytes, Duration patience, Caller caller = Caller::program);
   // All the idle chunks that can go with no wait for the context, from a malloc on `stream`.
   Result<Bytes> shrink_in_malloc(StreamUse stream);
+  // What has just been given back went with the turn.
+  void note_handover();
   // Gives back all it can, blocks that wait for other streams included.
   Result<> trim(Duration patience);
   // Of pending blocks, it counts those that an allocator which looks at each malloc would.
@@ -160,7 +162,6 @@ class alignas(64) DeviceHeap {
   void close_empty_segments() REQUIRES(grow_mutex_);
 
   std::vector<Cargo> cargo();
-  FreeRangeSizes free_range_sizes();
 
   // Never held over a wait, a message or a driver call.
   BriefLock mutex_;

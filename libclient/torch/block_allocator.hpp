@@ -30,10 +30,12 @@ class BlockAllocator : public Forwarder {
 
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) final {
     const DeviceIndex device = current_device();
-    // Nothing says whose stream it is, unless it is the current one.
-    const auto current = c10::cuda::getCurrentCUDAStream(device);
-    introduce(stream == current.stream() ? current
-                                         : c10::cuda::getStreamFromExternal(stream, device));
+    if (stream != nullptr) {
+      // Nothing says whose stream it is, unless it is the current one.
+      const auto current = c10::cuda::getCurrentCUDAStream(device);
+      introduce(stream == current.stream() ? current
+                                           : c10::cuda::getStreamFromExternal(stream, device));
+    }
     return take(device, bytes, stream);
   }
 

@@ -53,6 +53,33 @@ TEST_F(Turns, TheFirstGrowthQueuesPastTheJobsWaitUntilTheHolderEndsAStep) {
   a.quit();
 }
 
+using Handovers = PoolTest;
+
+TEST_F(Handovers, TakeFewChunksAndLengthenTurnsByWhatTheDriverCharges) {
+  NEEDS_SIMULATION("slow the driver down");
+  Daemon& daemon = start({.capacity = "768m"});
+  std::array<TestClient, 2> jobs{TestClient{daemon, {{"job", "a"}, {"peak", "512m"}}},
+                                 TestClient{daemon, {{"job", "b"}, {"peak", "512m"}}}};
+  const auto hand_over = [&](TestClient& from, TestClient& to) {
+    to.start_malloc(512_MiB);
+    EXPECT_TRUE(wait_until([&] { return from.step(), to.has_answer(); }));
+    to.free(std::stoull(to.receive().text));
+  };
+  jobs[0].churn(512_MiB);
+  EXPECT_GT(daemon.machine().calls(sim::Call::map), 64);
+  hand_over(jobs[0], jobs[1]);
+
+  // Of the 256 MiB that the GPU can spare, a chunk takes half of the job's share.
+  const auto slow = daemon.machine().delay(sim::Call::export_handle, 2ms);
+  const auto slow_too = daemon.machine().delay(sim::Call::import_handle, 2ms);
+  const TimePoint asked_at = Clock::now();
+  const int64_t before = daemon.machine().calls(sim::Call::map);
+  hand_over(jobs[1], jobs[0]);
+  EXPECT_EQ(daemon.machine().calls(sim::Call::map) - before, 8);
+  hand_over(jobs[0], jobs[1]);
+  EXPECT_GE(Clock::now() - asked_at, 1s + 150 * 8 * 4ms);
+}
+
 TEST_F(Turns, WithRoomForAllAllRun) {
   TestClient a{daemon(), {{"job", "a"}, {"peak", "50%"}}};
   TestClient b{daemon(), {{"job", "b"}, {"peak", "50%"}}};

@@ -161,9 +161,8 @@ TEST_F(Pausing, AJobThatWakesHasATrainerYieldAndIsGivenNoTurnItself) {
   arbiter.on_asleep(JobId{1}, now);
   wake(1, 20);
   decide();
-  EXPECT_THAT(
-      arbiter.decide(now),
-      ElementsAre(testing::VariantWith<action::Yield>(testing::FieldsAre(ClientId{2}, true))));
+  EXPECT_THAT(arbiter.decide(now), ElementsAre(testing::VariantWith<action::Yield>(
+                                       testing::FieldsAre(ClientId{2}, true, testing::_))));
   EXPECT_THAT(arbiter.turn_holders(gpu0), ElementsAre(ClientId{2}));
 }
 

@@ -26,6 +26,10 @@ struct Plan {
   bool marks_steps = true;
   // The library of 0.1.0 does not notice a return to the floor.
   bool finds_floor = true;
+  // What it reports for growing back after each turn that it has handed on.
+  Duration handover_cost{};
+  // After each grant it waits for the driver for this long.
+  Duration maps_for{};
   // Each takes a step's time longer over a step than the one before.
   int ranks = 1;
   std::vector<DeviceId> devices{DeviceId{0}};
@@ -81,6 +85,9 @@ struct Outcome {
   Duration last_waited_at{};
   Bytes most_held_in_queue;  // for a turn, once it had ended its third step
   int turns_lost = 0;        // ended by the daemon
+  int turns_handed_on = 0;
+  // What it was told that the device can spare, each time that it was asked for its turn.
+  std::vector<Spare> spares;
 };
 
 }  // namespace vrampool::test

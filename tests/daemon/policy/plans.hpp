@@ -41,6 +41,7 @@ inline Plan any_trainer(Dice& dice, int most_mib) {
   plan.step_time = 100ms * dice.from(2, 12);
   plan.starts_at = dice.one_in(2) ? 0s : dice.seconds(0, 20);
   plan.priority = dice.one_in(3) ? dice.from(-1, 1) : 0;
+  plan.handover_cost = plan.steps % 3 * 100ms;
   return plan;
 }
 

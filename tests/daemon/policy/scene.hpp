@@ -19,9 +19,11 @@ struct Rank {
   Bytes step_top;
   Bytes high;
   Duration busy_until{};
+  Duration maps_until{};
   std::optional<Request> request;
   Duration asked_at{};
   bool yield_wanted = false;
+  bool has_yielded = false;
   std::deque<action::Reclaim> reclaims;
   Signs signs;
   enum class Opening : uint8_t { none, waiting, filling, open } opening = Opening::none;

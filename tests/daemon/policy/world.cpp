@@ -94,6 +94,8 @@ void World::advance(Job& job) {
       arbiter_.on_reclaimed(rank.id, reclaim.device, now());
     }
     if (paused || rank.start || rank.request || is_done(rank)) continue;
+    rank.signs.growing = time < rank.maps_until;
+    if (rank.signs.growing) continue;
     if (plan.computes && !rank.waits()) rank.signs.cpu_time += tick;
     if (time < rank.busy_until) continue;
     if (!rank.has_context) make_contexts(job, rank);
@@ -212,6 +214,8 @@ void World::end_step(Job& job, Rank& rank) {
   const bool yielded = std::exchange(rank.yield_wanted, false);
   if (yielded) {
     give_back(rank, first, max_size);
+    rank.has_yielded = true;
+    ++job.outcome.turns_handed_on;
     job.outcome.turns_lost -= int{arbiter_.turn_holders(first).contains(rank.id)};
   }
   if (marks) {
@@ -358,6 +362,7 @@ void World::carry_out(const Action& action) {
         rank.reclaims.push_back(*reclaim);
       } else if (const auto* yield = std::get_if<action::Yield>(&action); is_for(yield)) {
         rank.yield_wanted = yield->wanted;
+        if (yield->wanted) job.outcome.spares.push_back(yield->spare);
       } else if (is_for(std::get_if<action::TurnEnded>(&action))) {
         ++job.outcome.turns_lost;
       }
@@ -380,6 +385,8 @@ void World::on_grant(Job& job, Rank& rank) {
     rank.opening = Rank::Opening::open;
     return;
   }
+  if (std::exchange(rank.has_yielded, false)) rank.signs.handover_time += job.plan.handover_cost;
+  rank.maps_until = scene_.time + job.plan.maps_for;
   // The chunks come with their block in them.
   rank.live[device] = rank.held[device] += request.bytes;
   if (job.plan.turns != Turns::none && job.held(request.device) > job.plan.allowance.guarantee) {

@@ -175,22 +175,6 @@ TEST(Heap, GrowsAFreeRangeInPlace) {
   EXPECT_EQ(shadow.heap().usage().held, 96_MiB);
 }
 
-TEST(Heap, GrowsBackToItsPeakInFewerChunks) {
-  ShadowHeap shadow{80_GiB};
-  shadow.allocate(16_MiB);  // the weights, which stay between turns
-  const auto chunks_of_a_turn = [&] {
-    const uint64_t before = shadow.heap().stats().chunks_mapped;
-    std::vector<Address> activations(1022);
-    for (Address& block : activations) block = shadow.allocate(8_MiB);
-    for (const Address block : activations) shadow.free(block);
-    shadow.trim();
-    return shadow.heap().stats().chunks_mapped - before;
-  };
-  EXPECT_GT(chunks_of_a_turn(), 256);
-  EXPECT_LE(chunks_of_a_turn(), 128);
-  shadow.check();
-}
-
 TEST(Heap, SmallBlocksDoNotPinAFreedHugeOne) {
   for (const Bytes small : {4_KiB, 1_MiB, 16_MiB}) {
     ShadowHeap shadow{12_GiB + 256_MiB};

@@ -280,6 +280,7 @@ void ShadowHeap::random_step(std::mt19937_64& random) {
             "as much goes as was asked for, if there is that much");
   } else if (choice < 90) {
     begin_shrink(heap_.sweep(2));
+    if (random() % 2 == 0) heap_.note_handover({random_size(random) * 4, 1});
   } else if (choice < 97) {
     for (size_t count = leaving_.size() / 2 + 1; count > 0 && !leaving_.empty(); --count) {
       const size_t index = random() % leaving_.size();
@@ -327,19 +328,24 @@ void ShadowHeap::check() const {
   promise(stats.chunks_mapped - stats.chunks_unmapped == chunks_.size(), "chunks are counted");
   promise(stats.peak_held >= usage.held && stats.peak_live >= usage.live, "a peak is the highest");
 
-  Bytes free_by_address;
-  Bytes largest;
+  FreeRangeSizes by_address;
   heap_.for_each_range([&](const Range& range) {
     if (range.state != Range::State::free) return;
     promise(range.next == nullptr || range.next->state != Range::State::free,
             "free ranges merge with their neighbours");
-    free_by_address += Bytes{range.size};
-    largest = std::max(largest, Bytes{range.size});
+    bool listed = false;
+    range.segment->arena->free.for_each(range.size,
+                                        [&](const Range* each) { listed |= each == &range; });
+    promise(listed, "every free range can be found");
+    const Bytes size{range.size};
+    by_address.largest = std::max(by_address.largest, size);
+    ++by_address
+          .counts[std::ranges::lower_bound(free_range_bounds, size) - free_range_bounds.begin()];
   });
-  Bytes free_by_size;
-  heap_.for_each_free_range([&](Bytes size) { free_by_size += size; });
-  promise(free_by_size == free_by_address && largest == stats.largest_free,
-          "every free range can be found");
+  const FreeRangeSizes by_size = heap_.free_range_sizes();
+  promise(by_size.counts == by_address.counts && by_size.largest == by_address.largest &&
+              by_size.largest == stats.largest_free,
+          "every free range is counted with those of its size");
   check_layout();
 }
 
