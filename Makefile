@@ -50,10 +50,11 @@ venv: .venv/installed build ## .venv, with the Python package and PyTorch's CUDA
 test: build-tests ## Every test; none needs a GPU
 	$(CTEST) build
 
-bench: build-tests ## vrampool beside PyTorch's allocator; TRACES=FOLDER, CHARTS=FOLDER, ONLY=PART
+bench: build-tests ## vrampool beside PyTorch's allocator; TRACES=FOLDER, CHARTS=FOLDER, ONLY=PART, SEEDS=N
 	cmake --build build --parallel $(JOBS) --target benchmarks torch_extension
 	.venv/bin/python tests/bench/bench.py $(if $(TRACES),--traces "$(TRACES)") \
-	  $(if $(CHARTS),--charts "$(CHARTS)") $(if $(ONLY),--only $(ONLY))
+	  $(if $(CHARTS),--charts "$(CHARTS)") $(if $(ONLY),--only $(ONLY)) \
+	  $(if $(SEEDS),--seeds $(SEEDS))
 
 bench-sharing: build-tests ## Jobs on one GPU: together, one by one and in turns; FLAGS=--help
 	cmake --build build --parallel $(JOBS) --target bench_replayer

@@ -24,7 +24,7 @@ endif()
 
 if(TARGET torch_cuda_libraries)
   # Apart from PyTorch's headers, which bring another version of fmt.
-  add_library(bench_replay OBJECT EXCLUDE_FROM_ALL job.cpp replay.cpp)
+  add_library(bench_replay OBJECT EXCLUDE_FROM_ALL job.cpp loads.cpp replay.cpp)
   target_link_libraries(bench_replay PUBLIC trace vrampool sim_control)
   add_library(bench_replayer MODULE EXCLUDE_FROM_ALL torch_allocator.cpp)
   target_link_libraries(bench_replayer PRIVATE bench_replay torch_cuda_libraries)

@@ -5,15 +5,21 @@ import sys
 from pathlib import Path
 
 import allocators
+import fits
+import handovers
 import pause
 import placement
 import pool
 import preload
 import report
+import start
 import weights
 from machines import ROOT
 
-PARTS = ("traces", "idle", "models", "calls", "pool", "placement", "weights", "preload", "pause")
+PARTS = (
+    *("handovers", "traces", "fits", "start", "stalls", "threads", "idle", "models", "calls"),
+    *("pool", "placement", "weights", "preload", "pause"),
+)
 
 
 def say(doing: str) -> None:
@@ -25,6 +31,7 @@ def main() -> None:
     parser.add_argument("--traces", type=Path, default=ROOT / "examples/traces", metavar="FOLDER")
     parser.add_argument("--charts", type=Path, default=ROOT / "build/bench", metavar="FOLDER")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13, 14], help="for fits")
     arguments = parser.parse_args()
 
     paths = sorted(arguments.traces.glob("*.trace"))
@@ -32,6 +39,9 @@ def main() -> None:
         parser.error(f"{arguments.traces} has no file named *.trace")
 
     rows = []
+    if "handovers" in arguments.only:
+        say("running jobs in turns")
+        rows += report.handover_rows(handovers.measure())
     if "traces" in arguments.only:
         traces = {}
         for path in paths:
@@ -40,6 +50,18 @@ def main() -> None:
         rows += report.trace_rows(traces)
         report.draw_charts(traces, arguments.charts)
         say(f"the charts are in {arguments.charts}")
+    if "fits" in arguments.only:
+        say("recording workloads, and finding their smallest cards")
+        rows += report.fit_rows(fits.measure(arguments.seeds))
+    if "start" in arguments.only:
+        say("starting trainers")
+        rows += report.start_rows(start.measure())
+    if "stalls" in arguments.only:
+        say("allocating millions of blocks")
+        rows += report.stall_rows(allocators.time_stalls())
+    if "threads" in arguments.only:
+        say("allocating from many threads")
+        rows += report.thread_rows(allocators.time_threads())
     if "idle" in arguments.only:
         say("trying the rules for idle chunks")
         rows += report.give_up_rows([allocators.give_up_on(path) for path in paths])

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <iostream>
+#include <ranges>
 #include <system_error>
 #include <thread>
 
@@ -47,7 +48,7 @@ class Cores {
 };
 
 template <class Allocator>
-void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host) {
+void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host, int steps) {
   if (cudaSetDevice(0) != 0) throw std::runtime_error{"The GPU has no room for a context."};
   Allocator allocator;
   std::vector<void*> blocks(trace.slots);
@@ -55,12 +56,12 @@ void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host) 
   for (size_t i = 1; i < streams.size(); ++i) cudaStreamCreate(&streams[i]);
 
   const std::vector<size_t> peaks = step_peaks(trace);
-  auto next_peak = peaks.begin();
+  const auto backwards = trace.events | std::views::reverse;
+  const size_t last_mark =
+      backwards.end() - std::ranges::find(backwards, TraceEvent::Kind::step, &TraceEvent::kind) - 1;
+  std::vector<size_t> marks;
   for (size_t played = 0; played < trace.events.size(); ++played) {
-    if (next_peak != peaks.end() && *next_peak == played) {
-      cores.compute(on_gpu);
-      ++next_peak;
-    }
+    if (std::ranges::binary_search(peaks, played)) cores.compute(on_gpu);
     const TraceEvent& event = trace.events[played];
     if (event.kind == TraceEvent::Kind::step) {
       // Before the mark, so within a turn: an unchanged script's step is seen to have ended only
@@ -68,9 +69,15 @@ void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host) 
       std::this_thread::sleep_for(on_host);
       allocator.end_step();
       std::cout << std::fixed << to_seconds(Clock::now().time_since_epoch()) << std::endl;
-    } else if (event.kind == TraceEvent::Kind::free) {
-      allocator.free(blocks[event.slot]);
-    } else {
+      marks.push_back(played);
+      if (std::ssize(marks) == steps) return;
+      // The first two steps make what stays.
+      if (steps != 0 && played == last_mark && marks.size() > 2) played = marks[1];
+      continue;
+    }
+    // When steps repeat, a slot may still have a block of the last one, or none to free.
+    if (blocks[event.slot] != nullptr) allocator.free(std::exchange(blocks[event.slot], nullptr));
+    if (event.kind == TraceEvent::Kind::allocate) {
       blocks[event.slot] = allocator.allocate(event.size.count(), streams[event.stream]);
       if (event.size && blocks[event.slot] == nullptr) throw std::bad_alloc{};
     }
@@ -81,9 +88,10 @@ void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host) 
 }  // namespace vrampool
 
 // Prints an empty line when it has read the trace, and starts at a line of input. Then it prints
-// the monotonic time of each step's end. Returns an exit status, which is 2 if the GPU was full.
+// the monotonic time of each step's end. Unless `steps` is 0, the trace's repeat until there have
+// been so many. Returns an exit status, which is 2 if the GPU was full.
 extern "C" VRAMPOOL_API int job(const char* path, bool through_torch, const char* cores_path,
-                                int gpu_us, int host_us) try {
+                                int gpu_us, int host_us, int steps) try {
   using namespace vrampool;
   const auto trace = read_trace(path);
   if (!trace) throw std::runtime_error{trace.error().message};
@@ -91,7 +99,7 @@ extern "C" VRAMPOOL_API int job(const char* path, bool through_torch, const char
   std::cout << std::endl;
   if (std::string line; !std::getline(std::cin, line)) return 0;
   (through_torch ? train<TorchAllocator> : train<PoolAllocator>)(*trace, cores, gpu_us * 1us,
-                                                                 host_us * 1us);
+                                                                 host_us * 1us, steps);
   return 0;
 } catch (const std::bad_alloc&) {
   return 2;

@@ -12,10 +12,16 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
-from machines import BUILD, ROOMY, Environment, daemon_on, machine, output_of
+from machines import BUILD, ROOMY, ROOT, Environment, daemon_on, machine, output_of, record
 
 HERE = Path(__file__).resolve().parent
 GPU_WAS_FULL = 2
+LARGE = "--layers 12 --width 768 --vocabulary 50304 --batch 8 --longest 1024"
+EXAMPLES = {
+    "large transformer": f"transformer.py {LARGE}",
+    "graph network": "graph_network.py --most-nodes 20000",
+    "small transformer": "transformer.py",
+}
 
 
 @dataclass
@@ -26,6 +32,7 @@ class Work:
     host_ms: float
     costs: str
     context: int
+    steps: int = 0  # as the trace has them
 
 
 @dataclass
@@ -40,6 +47,12 @@ class Course:
         return max(later - earlier for earlier, later in pairwise([0, *self.steps]))
 
 
+def record_example(name: str, folder: str) -> Path:
+    script, *flags = EXAMPLES[name].split()
+    record(trace := Path(folder, f"{name}.trace"), ROOT / "examples" / script, *flags, "--steps=60")
+    return trace
+
+
 def run(
     work: Work, way: str, launcher: list[Any], environment: Environment, at_once: int
 ) -> list[Course] | None:
@@ -49,6 +62,7 @@ def run(
     cores.write_bytes(bytes(8))
     command = [*launcher, sys.executable, HERE / "job.py", BUILD / "lib/libbench_replayer.so", way]
     command += [work.trace, cores, *(str(round(ms * 1000)) for ms in (work.gpu_ms, work.host_ms))]
+    command += [str(work.steps)]
 
     def follow(process: subprocess.Popen[str]) -> Course | None:
         output, _ = process.communicate("\n")

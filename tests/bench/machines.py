@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -84,6 +85,12 @@ def daemon(memory: int = ROOMY, gpus: int = 1, backend: str = "cuda") -> Iterato
     config = f'backend = "{backend}"\ncapacity = "{memory}"\nheadroom = "0"\nwait = "0s"\n'
     with machine(memory, gpus) as environment, daemon_on(environment, config) as started:
         yield started
+
+
+def record(trace: Path, script: Path, *arguments: str) -> None:
+    command = [BUILD / "bin/vrampool", "run", "--record", trace, "--", sys.executable]
+    with daemon() as pool:
+        output_of([*command, script, *arguments], pool.environment)
 
 
 def tell(client: subprocess.Popen[str], line: str) -> str:

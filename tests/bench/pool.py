@@ -73,7 +73,6 @@ def measure() -> dict[str, Any]:
         }
     with daemon(gpus=8) as pool:
         return figures | {
-            "threads": median_of(pool, "threads", "cpu_time"),
             "grants": median_of(pool, "grants/(25|256)", "p99"),
             "idle": with_idle_clients(pool),
         }

@@ -1,16 +1,15 @@
 // What the pool costs apart from any trace. Each needs a daemon, which bench.py starts.
 #include <benchmark/benchmark.h>
-#include <sys/resource.h>
 #include <vrampool/segment.h>
 
 #include <algorithm>
 #include <iostream>
 #include <memory>
-#include <random>
 #include <thread>
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
+#include "tests/bench/churn.hpp"
 
 namespace vrampool {
 namespace {
@@ -35,33 +34,10 @@ void* allocate(const Client& client, int device, Bytes size) {
   return block;
 }
 
-// Frees a random one of its blocks, and allocates one of a random size in its place.
-class Churn {
- public:
-  Churn(const Client& client, int device, size_t blocks) : client_(client), device_(device) {
-    for (size_t i = 0; i < blocks; ++i) blocks_.push_back(allocate(client, device, random_size()));
-  }
-
-  // Among `count` blocks, spread evenly over all.
-  void replace_one(size_t count) {
-    void*& block = blocks_[random_() % count * (blocks_.size() / count)];
-    must(vrampool_free(client_.get(), block));
-    block = allocate(client_, device_, random_size());
-  }
-
- private:
-  Bytes random_size() { return Bytes{1 + random_() % (16_KiB).count()}; }
-
-  const Client& client_;
-  const int device_;
-  std::minstd_rand random_;
-  std::vector<void*> blocks_;
-};
-
 // The arguments are the live blocks, and how many of them come and go.
 void live_blocks(benchmark::State& state) {
-  const Client client = connect();
-  Churn churn{client, 0, static_cast<size_t>(state.range(0))};
+  PoolAllocator allocator;
+  Churn churn{allocator, 0, static_cast<size_t>(state.range(0))};
   for (int64_t i = 0; i < state.range(1); ++i) churn.replace_one(state.range(1));
   while (state.KeepRunningBatch(2)) churn.replace_one(state.range(1));
 }
@@ -71,29 +47,6 @@ BENCHMARK(live_blocks)
     ->Args({100'000, 100'000})
     ->Args({1'000'000, 1'000'000})
     ->Iterations(2'000'000);
-
-int64_t sleeps_so_far() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_nvcsw;
-}
-
-// The argument is the number of devices. A thread that finds a lock taken goes to sleep, so with
-// one device the sleeps, per million calls, show what a shared lock looks like. A few remain with
-// any number, since the client visits each heap once a second for its statistics.
-void threads(benchmark::State& state) {
-  static const Client client = connect();
-  Churn churn{client, static_cast<int>(state.thread_index() % state.range(0)), 1000};
-  for (int i = 0; i < 100'000; ++i) churn.replace_one(1000);
-  while (state.KeepRunningBatch(state.max_iterations)) {
-    const int64_t before = sleeps_so_far();
-    for (int64_t i = 0; i < state.max_iterations; i += 2) churn.replace_one(1000);
-    state.counters["sleeps"] = {static_cast<double>(sleeps_so_far() - before) * 1e6,
-                                benchmark::Counter::kAvgIterations};
-  }
-}
-BENCHMARK(threads)->Arg(8)->Threads(1)->Threads(8)->Iterations(2'000'000);
-BENCHMARK(threads)->Arg(1)->Threads(8)->Iterations(2'000'000);
 
 void report_spread(benchmark::State& state, std::vector<double> seconds) {
   std::sort(seconds.begin(), seconds.end());

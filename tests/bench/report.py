@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import matplotlib
-from allocators import ADAPTER, ADAPTER_OF_TWO, DEFAULT, EXPANDABLE, VRAMPOOL, Figures
+from allocators import ADAPTER, ADAPTER_OF_EIGHT, DEFAULT, EXPANDABLE, VRAMPOOL, Figures
 from machines import GIB, MIB
 from matplotlib.figure import Figure
 
@@ -59,9 +59,9 @@ def trace_rows(traces: ByTrace) -> list[Row]:
 
     rows = []
     for name, ours, times in (
-        ("C API", VRAMPOOL, 5),
-        ("torch adapter", ADAPTER, 3),
-        ("adapter, 2 GPUs", ADAPTER_OF_TWO, 3),
+        ("C API", VRAMPOOL, 10),
+        ("torch adapter", ADAPTER, 5),
+        ("adapter, 8 GPUs", ADAPTER_OF_EIGHT, 5),
     ):
         faster = 1 / ratio(ns, ours)
         cells = means(ns, 0, f"{faster:.1f}x faster", ours)
@@ -72,7 +72,7 @@ def trace_rows(traces: ByTrace) -> list[Row]:
     calls = [sum(figures[each].warm_calls for figures in traces.values()) for each in THREE]
     rows += [
         row("Peak held / peak live", means(held, 3), "no more", ratio(held) <= 1),
-        row("Smallest card / peak live", cards, "1.03x", worst <= 1.03),
+        row("Smallest card / peak live", cards, "1.01x", worst <= 1.01),
         row("Handles mapped", mapped, "0.5x", ratio(handles) <= 0.5),
         row("The same on the smallest card", means(lambda each: each.handles_on_smallest_card, 0)),
         row("Driver calls once shapes repeat", [str(each) for each in calls], "0", calls[2] == 0),
@@ -84,6 +84,42 @@ def trace_rows(traces: ByTrace) -> list[Row]:
         ]
         rows.append(row(f"{name}: held, card, handles", cells))
     return rows
+
+
+def handover_rows(losses: dict[tuple[str, str, int], Any]) -> list[Row]:
+    rows = []
+    for (costs, example, gib), loss in losses.items():
+        name = f"4 x {example}, {gib} GiB, {costs}: lost, with the start, longest wait"
+        most = {"typical": 0.01, "worst": 0.02}[costs]
+        cell = "not all ran"
+        if loss:
+            cell = f"{loss.settled:.1%}, {loss.whole:.1%}, {loss.longest_wait:.0f} s"
+        rows.append(row(name, [cell], f"under {most:.0%}", bool(loss) and loss.settled < most))
+    return rows
+
+
+def fit_rows(ratios: dict[str, list[float]]) -> list[Row]:
+    return [
+        row(
+            f"Smallest card against expandable's, {kind}",
+            [", ".join(f"{ratio:.3f}" for ratio in each)],
+            "1.01x",
+            max(each) <= 1.01,
+        )
+        for kind, each in ratios.items()
+    ]
+
+
+def start_rows(times: dict[str, dict[str, float]]) -> list[Row]:
+    return [
+        row(
+            f"To the end of the {model} model's first step, ms",
+            [f"{each['stock'] * 1e3:.0f}", "", f"{each['more'] * 1e3:+.0f}"],
+            "under +100",
+            each["more"] < 0.1,
+        )
+        for model, each in times.items()
+    ]
 
 
 def give_up_rows(traces: list[dict[str, dict[str, float]]]) -> list[Row]:
@@ -122,6 +158,31 @@ def call_rows(times: dict[str, list[dict[str, float]]]) -> list[Row]:
     return rows
 
 
+def thread_rows(times: dict[str, dict[tuple[int, int], float]]) -> list[Row]:
+    return [
+        row(
+            "{} threads on {} GPUs: ns a call (adapter)".format(*load),
+            [
+                *(f"{times[each][load]:.0f}" for each in (DEFAULT, EXPANDABLE)),
+                f"{times[VRAMPOOL][load]:.0f} ({times[ADAPTER][load]:.0f})",
+            ],
+        )
+        for load in times[VRAMPOOL]
+    ]
+
+
+def stall_rows(stalls: dict[str, dict[str, float]]) -> list[Row]:
+    def longest(name: str, key: str, target: str = "under 1") -> Row:
+        cells = [f"{stalls[each][key] * 1e3:.2f}" for each in THREE]
+        return row(f"{name}, ms", cells, target, stalls[VRAMPOOL][key] < 1e-3)
+
+    return [
+        longest("Longest malloc up to two million blocks", "growing"),
+        longest("With a million, and as many gaps", "grown"),
+        longest("Longest call that does nothing", "nothing", ""),
+    ]
+
+
 def pool_rows(pool: dict[str, Any]) -> list[Row]:
     def under(name: str, value: float, limit: int) -> Row:
         return row(name, [f"{value:.3g}"], f"under {limit}", value < limit)
@@ -131,16 +192,9 @@ def pool_rows(pool: dict[str, Any]) -> list[Row]:
         return row(name, [cell], "under 2x", after < 2 * before)
 
     blocks = [run["cpu_time"] for run in pool["live_blocks"]]
-    alone, apart, together = pool["threads"]
     few, many = pool["grants"]
     idle, attach = pool["idle"], pool["attach"]
     return [
-        row(
-            "1 thread, 8 on 8 devices: CPU ns",
-            [f"{alone['cpu_time']:.0f}, {apart['cpu_time']:.0f}"],
-        ),
-        under("8 threads on 8 devices: waits a million calls", apart["sleeps"], 1),
-        row("8 threads on 1 device: waits a million calls", [f"{together['sleeps']:.0f}"]),
         tenfold("100,000 live blocks, a million; 1,000 change: ns", *blocks[:2]),
         tenfold("100,000 live blocks, a million; all change: ns", *blocks[2:]),
         under("Growing by one chunk, in a row: median, us", pool["in_a_row"]["median"] * 1e6, 100),

@@ -9,7 +9,7 @@
 
 namespace vrampool {
 
-// Device 0 through the C API. Every allocator in a benchmark has this shape.
+// Through the C API. Every allocator in a benchmark has this shape. `device` is the current one.
 class PoolAllocator {
  public:
   PoolAllocator() {
@@ -17,9 +17,9 @@ class PoolAllocator {
   }
   ~PoolAllocator() { vrampool_close(client_); }
 
-  void* allocate(size_t bytes, void* stream) {
+  void* allocate(size_t bytes, void* stream, int device = 0) {
     void* block = nullptr;
-    vrampool_malloc(client_, 0, bytes, stream, &block);
+    vrampool_malloc(client_, device, bytes, stream, &block);
     return block;
   }
   void free(void* block) { vrampool_free(client_, block); }

@@ -12,16 +12,10 @@ from pathlib import Path
 import allocators
 import jobs
 import report
-from machines import BUILD, GIB, MIB, ROOMY, ROOT, daemon, output_of
+from machines import GIB, MIB, ROOMY
 
-STEPS = 60
-# The number of jobs, and the example that each runs, with its flags.
-LARGE = "--layers 12 --width 768 --vocabulary 50304 --batch 8 --longest 1024"
-EXAMPLES = {
-    "large transformer": (4, f"transformer.py {LARGE}"),
-    "graph network": (4, "graph_network.py --most-nodes 20000"),
-    "small transformer": (8, "transformer.py"),
-}
+# The number of jobs that run each example.
+COPIES = {"large transformer": 4, "graph network": 4, "small transformer": 8}
 HEADINGS = ("Jobs", "Run", "GPU memory", "First ends", "All end", "Longest wait for a step")
 # The pool is tried on cards that are this much larger each, so many at a time.
 CARD_RATIO = 1.03
@@ -31,15 +25,6 @@ GRANULE = 2 * MIB
 
 def say(doing: str) -> None:
     print(f"sharing: {doing}", file=sys.stderr, flush=True)
-
-
-def record(example: str, trace: Path) -> None:
-    script, *flags = example.split()
-    command = [BUILD / "bin/vrampool", "run", "--record", trace, "--", sys.executable]
-    with daemon() as pool:
-        output_of(
-            [*command, ROOT / "examples" / script, *flags, f"--steps={STEPS}"], pool.environment
-        )
 
 
 def cards_for_the_pool(work: jobs.Work, too_small: int, enough: int) -> Iterator[int]:
@@ -52,9 +37,8 @@ def cards_for_the_pool(work: jobs.Work, too_small: int, enough: int) -> Iterator
 
 
 def compare(work: jobs.Work) -> list[list[str]]:
-    with allocators.replay(allocators.EXPANDABLE, work.trace, ROOMY) as replay:
-        if (roomy := replay.figures) is None:
-            raise SystemExit(f"{work.trace} does not fit in {ROOMY // GIB} GiB.")
+    if (roomy := allocators.play(allocators.EXPANDABLE, work.trace)) is None:
+        raise SystemExit(f"{work.trace} does not fit in {ROOMY // GIB} GiB.")
     if not roomy.floor:
         say(f"{work.trace.name} is left out: it keeps nothing between steps, or marks none")
         return []
@@ -107,10 +91,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         copies = dict.fromkeys(flags.traces, flags.jobs)
         if not copies:
-            for name, (number, example) in EXAMPLES.items():
-                say(f"recording {example}")
-                record(example, trace := Path(folder, f"{name}.trace"))
-                copies[trace] = number
+            say("recording the examples")
+            copies = {jobs.record_example(name, folder): number for name, number in COPIES.items()}
         for trace, number in copies.items():
             say(f"running {number} x {trace.stem}")
             context = flags.context_mib * MIB

@@ -8,7 +8,7 @@ namespace installed = c10::cuda::CUDACachingAllocator;
 
 TorchAllocator::TorchAllocator() { installed::init(c10::cuda::device_count()); }
 
-void* TorchAllocator::allocate(size_t bytes, void* stream) try {
+void* TorchAllocator::allocate(size_t bytes, void* stream, int /*device*/) try {
   return installed::raw_alloc_with_stream(bytes, static_cast<cudaStream_t>(stream));
 } catch (const c10::OutOfMemoryError&) {
   return nullptr;

@@ -1,4 +1,4 @@
-// Whichever allocator PyTorch has installed: its own, or vrampool's adapter. Device 0 only.
+// Whichever allocator PyTorch has installed: its own, or vrampool's adapter.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@ class TorchAllocator {
   TorchAllocator();
 
   // Null when the GPU is full.
-  void* allocate(size_t bytes, void* stream);
+  void* allocate(size_t bytes, void* stream, int device = 0);
   void free(void* block);
   void end_step() {}
   size_t peak_held() const;
