@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(vrampool VERSION 0.1.0 LANGUAGES C CXX)
+project(vrampool VERSION 0.2.0 LANGUAGES C CXX)
 
 option(VRAMPOOL_TESTS "Build the tests and the benchmarks" ON)
 option(VRAMPOOL_CHECKS "Check invariants after every event, and abort on a broken one" OFF)

@@ -100,17 +100,23 @@ def daemon_in(folder, *flags):
             daemon.terminate()
 
 
+def ended_jobs(pool):
+    return {job["name"] for job in json.loads(pool.command("history", "--json").stdout)["jobs"]}
+
+
 @contextlib.contextmanager
 def busy_pool():
-    """With a named segment, and a job that holds 8 MiB and has failed once. Gives its folder."""
+    """With a named segment, a job that has ended, and one that holds 8 MiB and has failed once."""
     with (
         tempfile.TemporaryDirectory(prefix="vrampool-", dir="/tmp") as folder,
         daemon_in(folder, "--capacity", "64m") as pool,
     ):
         Path(folder, "table").write_text("some bytes")
-        pool.command("segment", "put", "table", f"{folder}/table")
-        # By name alone, since the lease records the command.
-        environment = pool.environment | {"PATH": str(BIN)}
+        # By name alone, since leases and the history record the command.
+        environment = pool.environment | {"PATH": f"{BIN}:/bin"}
+        execute(["vrampool", "segment", "put", "table", "table"], environment, cwd=folder)
+        execute(["vrampool", "run", "--job", "ended", "--", "true"], environment)
+        wait_until(lambda: "ended" in ended_jobs(pool))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(["test_client"], env=environment, **pipes) as job:
             options = ("option job kept", "option limit 8m", "option guarantee 4m")
@@ -155,7 +161,8 @@ def python_names():
         if inspect.isfunction(value):
             yield from (f"{name}({each})" for each in inspect.signature(value).parameters)
 
-    for module in map(importlib.import_module, ("vrampool", "vrampool.torch")):
+    modules = ("vrampool", "vrampool.torch", "vrampool.huggingface")
+    for module in map(importlib.import_module, modules):
         for name in module.__all__:
             value = getattr(module, name)
             yield from parameters(f"{module.__name__}.{name}", value)
@@ -197,7 +204,10 @@ def metric_names(address):
 def public_names():
     with busy_pool() as (pool, folder):
         (folder / "trace").write_text("a 0 512 0\n")
-        commands = (["status"], ["why"], ["segment", "ls"], ["replay", folder / "trace"])
+        commands = (
+            *(["status"], ["why"], ["history"]),
+            *(["segment", "ls"], ["replay", folder / "trace"]),
+        )
         documents = {each[0]: json.loads(pool.command(*each, "--json").stdout) for each in commands}
         groups = {
             "c": c_names(),

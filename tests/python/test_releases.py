@@ -74,6 +74,7 @@ def test_a_client_of_the_release_is_served(release, folder):
 @each_release
 def test_a_daemon_takes_over_the_state_of_the_release(release, folder, capfd):
     state = shutil.copytree(release / "state", Path(folder, "state"))
+    has_history = (state / "history.db").exists()
     [path] = (state / "leases").iterdir()
     with path.open() as lease:
         fcntl.lockf(lease, fcntl.LOCK_SH)
@@ -83,6 +84,7 @@ def test_a_daemon_takes_over_the_state_of_the_release(release, folder, capfd):
             assert job["options"] == {"limit": "8m", "guarantee": "4m"}
             [failure] = json.loads(pool.command("why", "--json").stdout)["failures"]
             assert (failure["job"], failure["cause"]) == ("kept", "limit")
+            assert ("ended" in releases.ended_jobs(pool)) == has_history
     # Named segments end with the boot that made them, but their file must still read.
     assert "damaged" not in capfd.readouterr().err
 
