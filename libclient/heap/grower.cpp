@@ -8,7 +8,7 @@ namespace {
 // The driver's cost goes with the number of chunks, and trapped bytes go with their size: each gap
 // between blocks keeps about one. With room, an arena grows by at least a fraction of the most that
 // it has held.
-constexpr uint64_t growths_per_arena = 128;
+constexpr uint64_t growths_per_arena = 64;
 constexpr Bytes least_growth_for_large_blocks = 16_MiB;
 // A chunk is at most a fraction of what the job can hold. On new ground, where the peak may turn
 // out to need all of that, it is also little more than one of PyTorch's 20 MiB pages, and less the

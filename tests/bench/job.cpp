@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
 #include <iostream>
-#include <ranges>
 #include <system_error>
 #include <thread>
 
@@ -56,10 +56,9 @@ void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host, 
   for (size_t i = 1; i < streams.size(); ++i) cudaStreamCreate(&streams[i]);
 
   const std::vector<size_t> peaks = step_peaks(trace);
-  const auto backwards = trace.events | std::views::reverse;
-  const size_t last_mark =
-      backwards.end() - std::ranges::find(backwards, TraceEvent::Kind::step, &TraceEvent::kind) - 1;
+  const auto recorded = std::ranges::count(trace.events, TraceEvent::Kind::step, &TraceEvent::kind);
   std::vector<size_t> marks;
+  int done = 0;
   for (size_t played = 0; played < trace.events.size(); ++played) {
     if (std::ranges::binary_search(peaks, played)) cores.compute(on_gpu);
     const TraceEvent& event = trace.events[played];
@@ -69,10 +68,12 @@ void train(const Trace& trace, Cores& cores, Duration on_gpu, Duration on_host, 
       std::this_thread::sleep_for(on_host);
       allocator.end_step();
       std::cout << std::fixed << to_seconds(Clock::now().time_since_epoch()) << std::endl;
-      marks.push_back(played);
-      if (std::ssize(marks) == steps) return;
-      // The first two steps make what stays.
-      if (steps != 0 && played == last_mark && marks.size() > 2) played = marks[1];
+      if (++done == steps) return;
+      if (done < recorded) marks.push_back(played);
+      // The first two steps make what stays, and the last may free it.
+      if (steps != 0 && recorded > 3 && done >= recorded - 1 && played == marks.back()) {
+        played = marks[1];
+      }
       continue;
     }
     // When steps repeat, a slot may still have a block of the last one, or none to free.

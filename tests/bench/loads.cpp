@@ -58,7 +58,11 @@ class Stopwatch {
 template <class Allocator>
 std::string time_stalls(Allocator& allocator) {
   cudaSetDevice(0);
-  Stopwatch growing, grown, nothing;
+  // The first one opens the heap.
+  allocator.free(allocator.allocate(1024, nullptr));
+  Stopwatch growing;
+  Stopwatch grown;
+  Stopwatch nothing;
   std::vector<void*> blocks(2 * many_blocks);
   for (void*& block : blocks) growing.time([&] { block = allocator.allocate(1024, nullptr); });
   for (size_t i = 0; i < blocks.size(); i += 2) allocator.free(blocks[i]);
