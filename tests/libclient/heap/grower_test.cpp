@@ -79,6 +79,7 @@ TEST(Regrowth, NeverFailsAStepThatFitsOnlyWithoutItsGaps) {
   for (const Bytes card : {12_GiB, 13_GiB, 14_GiB, 16_GiB}) {
     for (const bool is_limit : {false, true}) {
       ShadowHeap shadow{card};
+      shadow.allocate(16_MiB);
       for (int turn = 0; turn < 5; ++turn) {
         std::vector<Address> blocks(32);
         for (Address& block : blocks) block = shadow.allocate(256_MiB);
