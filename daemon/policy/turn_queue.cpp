@@ -155,7 +155,9 @@ Duration TurnQueue::patience_a_turn(const Waiter& next, TimePoint now) const {
   int ahead = 0;
   for (const Waiter& waiter : requests_.on(next.device)) {
     if (!waiter.for_turn) continue;
-    ahead += turns_.has_handed_on(waiter.client) ? 1 : 0;
+    // One that has yet to begin may be a surplus job, which gets no turn in this round.
+    ahead +=
+        turns_.has_handed_on(waiter.client) || ledger_.held(waiter.client, next.device) ? 1 : 0;
     if (is_courtesy(waiter)) patience = std::min(patience, ledger_.terms(waiter.job).wait / 2);
   }
   // Others may have passed it, for their priority.
