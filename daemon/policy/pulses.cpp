@@ -20,7 +20,8 @@ uint64_t Pulses::on_signs(ClientId client, const Signs& signs, TimePoint now) {
   if (std::exchange(own.allocations, signs.allocations) != signs.allocations) {
     own.worked_at = own.allocated_at = now;
   }
-  if (signs.growing) own.worked_at = now;
+  // Only while it maps what it has been granted. To ask is no sign of work.
+  if (signs.growing && own.grew_at >= own.allocated_at) own.worked_at = now;
   if (const Duration span = now - own.cpu_read_at; span >= least_cpu_span) {
     if (signs.cpu_time - own.cpu_time >= span / busy_share) own.worked_at = now;
     own.cpu_time = signs.cpu_time;
