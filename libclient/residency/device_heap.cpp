@@ -12,7 +12,7 @@ namespace {
 constexpr Duration placing_patience = 1s;
 // For events on streams that have no work.
 constexpr Duration drained_patience = 20ms;
-// The driver releases and scrubs those, and makes the next job's, while the rest are unmapped.
+// The driver releases and scrubs those while the rest are unmapped.
 constexpr size_t chunks_a_return = 8;
 
 // Unlocks at the end of a scope what try_lock() has taken.
